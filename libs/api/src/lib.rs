@@ -7,6 +7,7 @@ mod routes;
 mod secrets;
 mod uploads;
 mod users;
+mod why;
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ use upkeep_model::{
 use utoipa::{IntoParams, ToSchema};
 
 pub use crate::{
-    draining::*, progress::*, releases::*, routes::*, secrets::*, uploads::*, users::*,
+    draining::*, progress::*, releases::*, routes::*, secrets::*, uploads::*, users::*, why::*,
 };
 
 /// Every path starts with this.
