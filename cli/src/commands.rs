@@ -17,3 +17,4 @@ pub mod run;
 pub mod secrets;
 pub mod tokens;
 pub mod users;
+pub mod why;

@@ -15,7 +15,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs, push,
-    releases, routes, run, secrets, tokens, users,
+    releases, routes, run, secrets, tokens, users, why,
 };
 
 /// Keeps apps running, and says why.
@@ -42,6 +42,8 @@ enum Command {
     Apps(output::Format),
     /// Show an app, and the state of each of its instances
     App(apps::ShowArgs),
+    /// Say what is wrong, what upkeep did, what it will do next, and what you can do
+    Why(why::Args),
     /// Set an app's number of instances
     Scale(changes::ScaleArgs),
     /// Stop an app's instances, and keep the app
@@ -175,6 +177,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Convert(args) => convert::run(args),
         Command::Apps(format) => apps::list(format).await,
         Command::App(args) => apps::show(args).await,
+        Command::Why(args) => why::run(args).await,
         Command::Scale(args) => changes::scale(args).await,
         Command::Stop(args) => changes::switch(args, "stop", "Stopping").await,
         Command::Start(args) => changes::switch(args, "start", "Starting").await,

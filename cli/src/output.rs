@@ -8,6 +8,7 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
+pub use upkeep_model::shell_word;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
@@ -94,13 +95,4 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 
 pub fn local_time(time: Timestamp) -> impl Display {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T%.3f").to_string()
-}
-
-/// `text` as one word for a POSIX shell.
-pub fn shell_word(text: impl Display) -> String {
-    let text = text.to_string();
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        return text;
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -22,6 +22,7 @@ pub async fn run(operations: Arc<Operations>) {
 }
 
 async fn collect(Operations { store, packages, args, .. }: &Operations) -> Result<()> {
+    store.collect_last_words().await?;
     while store.collect_releases(args.releases_kept, args.package_grace).await? > 0 {}
     let mut after = String::new();
     while let Some(unused) = store.unused_package(args.package_grace, &after).await? {

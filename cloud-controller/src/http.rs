@@ -12,6 +12,7 @@ mod staging;
 mod uploads;
 mod users;
 mod v1;
+mod why;
 
 use std::sync::Arc;
 
@@ -53,6 +54,7 @@ pub fn routes(operations: Arc<Operations>) -> Router {
         .merge(cluster::routes())
         .merge(uploads::routes())
         .merge(users::routes())
+        .merge(why::routes())
         .merge(routes::routes());
     let (router, mut document) =
         Routes::with_openapi(Document::openapi()).nest(PREFIX, api).split_for_parts();

@@ -56,6 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         tracing::error!("{error}");
     }
     tokio::spawn(collector::run(operations.clone()));
+    tokio::spawn(operations.clone().keep_last_words());
     tokio::spawn(watch_database(operations.clone(), daemon.health.clone()));
     let (listener, routes) = (
         listener.tap_io(|stream| drop(stream.set_nodelay(true))),

@@ -11,6 +11,7 @@ mod changes;
 mod documents;
 mod draining;
 mod instances;
+mod last_words;
 mod logs;
 mod one_offs;
 mod quotas;
@@ -22,6 +23,7 @@ mod tokens;
 mod uploads;
 mod users;
 mod views;
+mod why;
 
 use std::{
     ops::Deref,

@@ -15,7 +15,7 @@ use tokio::{
     task::spawn_blocking,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use upkeep_agent_core::{Agent, Errand, Input, Instance, TaskId};
+use upkeep_agent_core::{Agent, Errand, Input, Instance, Purpose, TaskId};
 use upkeep_containers::Record;
 use upkeep_daemon::clock;
 use upkeep_model::{Exit, InstanceId, Limits, Release, restart::When};
@@ -24,7 +24,7 @@ use upkeep_supervisor::{Descendants, Launch, Supervised};
 
 use crate::{
     containers::{self, Container, Holder, Order},
-    errands,
+    errands, listeners,
     machine::{Machine, Staged, exit_in, platform_fault},
     port_pool::{Assigned, PortPool},
     ports::{self, Claim},
@@ -286,10 +286,21 @@ impl Instances {
         let container = handle.container.get().map(Box::as_ref);
         if let Some(work) = errands::prepare(&shared.machine, agent, &errand, container, abandoned)
         {
+            let task =
+                agent.instance(&errand.task.instance).map(|it| &it.tasks[errand.task.process]);
+            let awaited =
+                task.and_then(|it| it.run()).filter(|_| errand.purpose == Purpose::OpenPort);
+            let awaited = awaited.map(|run| run.pid);
             handle.errands.spawn(async move {
-                work.await
-                    .into_iter()
-                    .for_each(|reading| shared.tell(Input::Ran(errand.clone(), reading)));
+                let tell = |on| shared.tell(Input::Listening(errand.clone(), on));
+                let reading = match awaited {
+                    None => work.await,
+                    Some(pid) => tokio::select! {
+                        reading = work => reading,
+                        never = listeners::follow(pid, tell) => match never {},
+                    },
+                };
+                reading.into_iter().for_each(|it| shared.tell(Input::Ran(errand.clone(), it)));
             });
         }
     }

@@ -11,6 +11,7 @@ mod errands;
 mod figures;
 mod files;
 mod instances;
+mod listeners;
 mod machine;
 mod one_offs;
 mod packages;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use upkeep_api::{App, Brake, Done, Status};
-use upkeep_model::{AgentId, Span, count, spec::AppName};
+use upkeep_model::{AgentId, Span, count, list, spec::AppName};
 
 use crate::{
     client::{Client, agent_path},
@@ -12,7 +12,6 @@ use crate::{
 
 const PAUSE_CHECKS: usize = 100;
 const PAUSE_CHECK_PERIOD: Duration = Duration::from_millis(25);
-const NAMES_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -97,12 +96,7 @@ fn restraints(it: &Status) -> Vec<String> {
 }
 
 fn listed(items: &[impl ToString]) -> Option<String> {
-    let names = Vec::from_iter(items.iter().take(NAMES_SHOWN).map(ToString::to_string)).join(", ");
-    match items.len() {
-        0 => None,
-        1..=NAMES_SHOWN => Some(names),
-        all => Some(format!("{names} and {} more", all - NAMES_SHOWN)),
-    }
+    (!items.is_empty()).then(|| list(items))
 }
 
 pub async fn set_paused(PauseArgs { name, .. }: PauseArgs, paused: bool) -> anyhow::Result<()> {

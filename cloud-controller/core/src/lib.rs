@@ -15,6 +15,7 @@ mod requests;
 mod routes;
 mod starts;
 pub mod vmc;
+pub mod why;
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -62,7 +62,7 @@ impl Operations {
         (1..=MAX_AGENTS_ASKED_BLINDLY).contains(&agents.len()).then_some(agents)
     }
 
-    async fn logs_of(
+    pub(super) async fn logs_of(
         &self,
         agent: &AgentId,
         app: &AppId,

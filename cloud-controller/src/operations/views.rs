@@ -238,7 +238,7 @@ fn slot(view: SlotView, enforcement: Option<Enforcement>) -> api::Slot {
     }
 }
 
-fn event(stored: StoredEvent) -> api::Event {
+pub(super) fn event(stored: StoredEvent) -> api::Event {
     api::Event {
         id: stored.id,
         time: Time(stored.unix_millis).timestamp(),

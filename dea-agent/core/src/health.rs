@@ -1,14 +1,16 @@
 //! Runs a process's checks, and derives from all its processes whether an instance is ready.
 
+use std::net::SocketAddr;
+
 use upkeep_model::{
     Effect, Exit, Happening, InstanceId, Process, Readiness, Span, Time, TokenBucket,
     check::{Grade, News, Reading, Role},
-    excerpt,
+    excerpt, list,
     spec::Port,
 };
 use upkeep_protocol::{Condition, Message};
 
-use crate::{Action, Agent, Instance, Phase, Purpose, Stage, Task, TaskId, task::Step};
+use crate::{Action, Agent, Errand, Instance, Phase, Purpose, Stage, Task, TaskId, task::Step};
 
 /// A check whose output is never the same twice is reported no more often than this.
 const REWORDING_GAP: Span = Span::secs(1);
@@ -20,10 +22,22 @@ impl Agent {
         let Some((run, release)) = self.run_mut(id) else { return };
         run.monitor.port_opened(&release.processes[id.process].checks, now);
         run.deadline = None;
+        run.elsewhere.clear();
         if !self.review(now, &id.instance) {
             self.out.push(Action::Save(id.instance.clone()));
         }
         self.schedule(now, id);
+    }
+
+    pub(crate) fn on_listening(&mut self, now: Time, errand: &Errand, on: Vec<SocketAddr>) {
+        let TaskId { instance, process } = &errand.task;
+        let task = self.instances.get(instance).and_then(|it| it.tasks.get(*process));
+        if task.is_some_and(|task| task.restarts == errand.restarts)
+            && let Some((run, _)) = self.run_mut(&errand.task)
+        {
+            run.elsewhere = on;
+            self.review(now, instance);
+        }
     }
 
     pub(crate) fn on_never_ready(&mut self, now: Time, id: &TaskId) {
@@ -31,7 +45,9 @@ impl Agent {
         let process = &instance.job.release.processes[id.process];
         let Readiness::PortOpen { within: after } = process.readiness else { return };
         let port = instance.port_number(process, &Port::Own).unwrap_or_default();
-        self.end_task(now, id, Some(Exit::NeverReady { port, after }), None);
+        let run = instance.tasks[id.process].run();
+        let elsewhere = run.map(|run| run.elsewhere.clone()).unwrap_or_default();
+        self.end_task(now, id, Some(Exit::NeverReady { port, after, elsewhere }), None);
     }
 
     pub(crate) fn follow_checks(&mut self, now: Time, id: &TaskId) {
@@ -141,6 +157,11 @@ impl Instance {
                 .map(|at| at.since(now)),
             uncleared: self.uncleared,
             lapsed: self.has_served && self.phase == Phase::Unready,
+            misdirected: self
+                .tasks
+                .iter()
+                .filter_map(Task::serving)
+                .any(|run| !run.elsewhere.is_empty()),
             unproven: !self.is_proven(),
             condemned: self
                 .tasks
@@ -162,6 +183,11 @@ impl Instance {
                     (_, Some(cause)) => cause.to_string(),
                     (Step::PostStart, _) => "its post-start hook is running".into(),
                     (Step::PreStop { .. }, _) => "its pre-stop hook is running".into(),
+                    (Step::Serving, _) if !run.elsewhere.is_empty() => format!(
+                        "it listens on {}, and not on $PORT ({})",
+                        list(&run.elsewhere),
+                        self.port_number(process, &Port::Own)?
+                    ),
                     (Step::Serving, _) => run.monitor.concern(&process.checks)?.to_string(),
                     _ => return None,
                 },

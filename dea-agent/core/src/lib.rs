@@ -65,6 +65,8 @@ pub enum Input {
     },
     /// The result of [`Action::Run`].
     Ran(Errand, Reading),
+    /// Where a process listens, while this errand waits for its own port.
+    Listening(Errand, Vec<std::net::SocketAddr>),
     /// Nothing of it is left running, or it could not be launched.
     Ended(TaskId, Exit),
     Sampled {
@@ -233,6 +235,7 @@ impl Agent {
             Input::Ports(id, ports) => self.on_ports(now, &id, ports),
             Input::Alive { task, pid } => self.on_alive(now, &task, pid),
             Input::Ran(errand, reading) => self.on_ran(now, &errand, &reading),
+            Input::Listening(errand, on) => self.on_listening(now, &errand, on),
             Input::Ended(task, exit) => self.on_ended(now, &task, exit),
             Input::Sampled { task, pid, sample } => self.on_sample(now, &task, pid, sample),
             Input::Drivers(drivers) => self.on_drivers(now, drivers),

@@ -72,6 +72,7 @@ impl Agent {
                     deadline: None,
                     plea: None,
                     sample: None,
+                    elsewhere: Vec::new(),
                 };
                 task.stage = Stage::Alive(Box::new(run));
                 self.enter(now, id, step);

@@ -1,5 +1,7 @@
 //! A task is one of an instance's processes, through all its restarts in place.
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 use upkeep_model::{
     Exit, InstanceId, Process, Progress, Span, Time,
@@ -50,6 +52,9 @@ pub struct Run {
     pub(crate) plea: Option<Plea>,
     #[serde(skip)]
     pub(crate) sample: Option<Sample>,
+    /// Where it listens, while its own port is closed.
+    #[serde(skip)]
+    pub(crate) elsewhere: Vec<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

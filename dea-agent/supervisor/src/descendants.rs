@@ -31,6 +31,11 @@ impl Descendants {
         procfs::children(self.0.pid).first().map(|pid| pid.as_raw_pid().unsigned_abs())
     }
 
+    pub fn pids(&self) -> Vec<u32> {
+        let all = procfs::descendants(self.0.pid);
+        all.iter().map(|it| it.identity.pid.as_raw_pid().unsigned_abs()).collect()
+    }
+
     /// If we may signal their root. The kernel takes a container's processes along with its init.
     pub fn kill_root(&self) {
         self.0.signal(Signal::KILL);

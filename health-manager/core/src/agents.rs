@@ -40,6 +40,12 @@ pub struct Agent {
     awaited_by: BTreeSet<AppId>,
 }
 
+impl Agent {
+    fn is_silent(&self, now: Time, timeout: Span) -> bool {
+        now.since(self.heard) > timeout.scaled(0.5)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Report {
     Pulse,
@@ -121,8 +127,12 @@ impl Agents {
     /// Each agent that is at least halfway to being lost, and when it was last heard. Agents that
     /// fell silent together have deadlines up to a pulse apart.
     pub fn silent(&self, now: Time, timeout: Span) -> impl Iterator<Item = (&AgentId, Time)> {
-        let all = self.roster.iter().map(|(id, agent)| (id, agent.heard));
-        all.filter(move |(_, heard)| now.since(*heard) > timeout.scaled(0.5))
+        let silent = self.roster.iter().filter(move |(_, agent)| agent.is_silent(now, timeout));
+        silent.map(|(id, agent)| (id, agent.heard))
+    }
+
+    pub fn is_silent(&self, id: &AgentId, now: Time, timeout: Span) -> bool {
+        self.roster.get(id).is_some_and(|agent| agent.is_silent(now, timeout))
     }
 
     /// Counts an agent as alive from now on, with nothing known about it.

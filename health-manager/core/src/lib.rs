@@ -12,6 +12,7 @@ mod brake;
 mod change;
 mod config;
 mod desire;
+mod diagnosis;
 mod hearing;
 mod idleness;
 mod leadership;
@@ -163,6 +164,8 @@ pub struct Manager {
     claims: BTreeMap<AppId, Claims>,
     highest_obeyed: Epoch,
     dirty: BTreeSet<AppId>,
+    /// All but the apps that simply run, or are simply stopped.
+    unusual: BTreeSet<AppId>,
     timers: Agenda<AppId>,
     /// Apps with a deadline that has passed, but that no echo has vouched for yet.
     awaiting_echo: BTreeSet<AppId>,
@@ -196,6 +199,7 @@ impl Manager {
             claims: BTreeMap::new(),
             highest_obeyed: Epoch::default(),
             dirty: BTreeSet::new(),
+            unusual: BTreeSet::new(),
             timers: Agenda::default(),
             awaiting_echo: BTreeSet::new(),
             noted: Agenda::default(),

@@ -18,8 +18,7 @@ impl Manager {
     pub(crate) fn standing(&self, now: Time) -> Standing {
         let summary = self.summary(now);
         let apps_that = |test: fn(&Tracked) -> bool| {
-            self.apps
-                .iter()
+            self.unusual_apps()
                 .filter(|(_, app)| test(app))
                 .map(|(id, _)| id.clone())
                 .take(LONGEST_LIST)
@@ -31,6 +30,7 @@ impl Manager {
         Standing {
             epoch: summary.epoch,
             trusts_its_view: summary.trusted,
+            trusts_in: self.config.agent_timeout - self.hearing.listened_for(now),
             paused: self.paused,
             paused_apps: apps_that(|app| app.desired().is_some_and(|desired| desired.paused)),
             agents: summary.agents as u32,

@@ -72,11 +72,17 @@ impl Manager {
             self.awaiting_echo.insert(id.clone());
         }
         self.starts.review(id, app, self.paused);
+        if app.is_unusual() {
+            self.unusual.insert(id.clone());
+        } else {
+            self.unusual.remove(id);
+        }
         let is_history = app.desired().is_none_or(|desired| desired.state == AppState::Deleted);
         if !claims.is_empty() {
             self.claims.insert(id.clone(), claims);
         } else if is_history && app.instances.is_empty() && app.ahead.is_none() {
             self.apps.remove(id);
+            self.unusual.remove(id);
         }
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_model::{
-    AppId, AppState, Desired, Epoch, Hold, Index, Penalty, SlotState, Span, Time, Wait,
-};
+use upkeep_model::{AppId, Desired, Epoch, Hold, Index, Penalty, SlotState, Span, Time, Wait};
 use upkeep_protocol::{
     Answer, AppVersion, AppView, Condition, CrashedInstance, FlappingIndex, HealthAnswer,
     InstanceView, Message, Query, SlotView, StatusAnswer, StatusQuery, Tally, Trouble, subject,
@@ -53,7 +51,7 @@ impl Manager {
 
     pub fn apps(&self) -> impl Iterator<Item = (&AppId, &Desired)> {
         let known = self.apps.iter().filter_map(|(id, app)| Some((id, app.desired()?)));
-        known.filter(|(_, desired)| desired.state != AppState::Deleted)
+        known.filter(|(_, desired)| desired.exists())
     }
 
     pub(crate) fn answer(&mut self, now: Time, question: Message) -> Vec<Answer> {
@@ -119,13 +117,17 @@ impl Manager {
                     .map(|id| self.apps.get(id).map(|app| tally(app)).unwrap_or_default())
                     .collect(),
             ),
+            Query::Diagnose(app) => Answer::Diagnosis(
+                self.apps.get(&app).map(|app| self.diagnose(now, app)).unwrap_or_default(),
+            ),
+            Query::Troubled(owner) => Answer::Troubled(self.troubled(now, owner.as_deref())),
             Query::Standing => Answer::Standing(Box::new(self.standing(now))),
             Query::Order(order) => Answer::Obeyed(self.obey(now, order)),
             Query::Restarting => {
                 let has_restarts =
                     |it: &Instance| it.has(|it| it.restart_in.is_some() || it.restarts > 0);
                 let chosen =
-                    self.apps.iter().filter(|(_, app)| app.instances.iter().any(has_restarts));
+                    self.unusual_apps().filter(|(_, app)| app.instances.iter().any(has_restarts));
                 Answer::Apps(chosen.map(|(id, _)| id.clone()).take(APPS_PER_ANSWER).collect())
             }
             Query::Agents(app) => {
@@ -139,7 +141,7 @@ impl Manager {
     }
 }
 
-fn tally(app: &Tracked) -> Tally {
+pub fn tally(app: &Tracked) -> Tally {
     let having =
         |penalty| app.slots.values().filter(|slot| slot.penalty() == Some(penalty)).count() as u32;
     Tally {
@@ -163,43 +165,37 @@ fn ready_indices(app: &Tracked, chosen: impl Fn(&Instance) -> bool) -> u32 {
 impl Manager {
     fn view(&self, now: Time, app: &Tracked, from: Index) -> AppView {
         let Some(desired) = app.desired() else { return AppView::default() };
-        let slots = if desired.state == AppState::Started { desired.instances } else { 0 };
-        let end = Index(from.0 + INDICES_PER_VIEW);
+        let (slots, end) = (desired.wanted(), Index(from.0 + INDICES_PER_VIEW));
         let rolled = app.progress.as_ref().map_or(0, |progress| progress.healthy());
         let mut view = AppView { version: desired.version.clone(), rolled, ..AppView::default() };
         for index in (from.0..end.0).map(Index) {
-            let Occupant { instance: keeper, slot, stands_in } = app.occupant(index);
-            let crashes = slot.map_or(0, |slot| slot.history.failures());
-            if let Some(keeper) = keeper {
-                let shown = instance_view(now, keeper, crashes);
-                let hold = stands_in.then_some(Hold::AwaitsTurn).filter(|_| app.ahead.is_none());
-                view.slots.push(SlotView { hold: hold.or(shown.hold), ..shown });
-            } else if index.0 < slots {
-                let state = match slot.and_then(Slot::penalty) {
-                    None | Some(Penalty::AgentAway(_)) => SlotState::Down,
-                    Some(Penalty::Succeeded) => SlotState::Succeeded,
-                    Some(Penalty::Failed) => SlotState::Failed,
-                    Some(_) => SlotState::Flapping,
-                };
-                let wait = Some(self.wait(now, app, slot, desired));
-                view.slots.push(SlotView {
-                    index,
-                    state,
-                    crashes,
-                    instance: None,
-                    wait,
-                    hold: None,
-                });
-            }
-            let extras = at_index(&app.instances, index)
-                .iter()
-                .filter(|copy| copy.is_alive() && keeper.is_none_or(|k| k.id != copy.id));
-            view.extras.extend(extras.map(|copy| instance_view(now, copy, 0)));
+            view.slots.extend(self.slot_at(now, app, index));
+            view.extras.extend(extras_at(now, app, index));
         }
         let next_instance =
             app.instances.iter().map(|instance| instance.index).find(|&index| index >= end);
         view.more = if end.0 < slots { Some(end) } else { next_instance };
         view
+    }
+
+    /// `None` for an index that is neither wanted nor filled.
+    pub(crate) fn slot_at(&self, now: Time, app: &Tracked, index: Index) -> Option<SlotView> {
+        let Occupant { instance: keeper, slot, stands_in } = app.occupant(index);
+        let crashes = slot.map_or(0, |slot| slot.history.failures());
+        if let Some(keeper) = keeper {
+            let shown = instance_view(now, keeper, crashes);
+            let hold = stands_in.then_some(Hold::AwaitsTurn).filter(|_| app.ahead.is_none());
+            return Some(SlotView { hold: hold.or(shown.hold), ..shown });
+        }
+        let desired = app.desired().filter(|desired| desired.wants(index))?;
+        let state = match slot.and_then(Slot::penalty) {
+            None | Some(Penalty::AgentAway(_)) => SlotState::Down,
+            Some(Penalty::Succeeded) => SlotState::Succeeded,
+            Some(Penalty::Failed) => SlotState::Failed,
+            Some(_) => SlotState::Flapping,
+        };
+        let wait = Some(self.wait(now, app, slot, desired));
+        Some(SlotView { index, state, crashes, instance: None, wait, hold: None })
     }
 
     fn wait(&self, now: Time, app: &Tracked, slot: Option<&Slot>, desired: &Desired) -> Wait {
@@ -230,6 +226,12 @@ impl Manager {
             Step::Blocked { why, .. } => Wait::Room(why.clone()),
         }
     }
+}
+
+pub fn extras_at(now: Time, app: &Tracked, index: Index) -> impl Iterator<Item = SlotView> {
+    let keeper = app.occupant(index).instance;
+    let is_extra = move |it: &&Instance| it.is_alive() && keeper.is_none_or(|k| k.id != it.id);
+    at_index(&app.instances, index).iter().filter(is_extra).map(move |it| instance_view(now, it, 0))
 }
 
 fn instance_view(now: Time, instance: &Instance, crashes: u32) -> SlotView {

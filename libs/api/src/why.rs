@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use upkeep_model::{AgentId, Index, InstanceId, spec::AppName};
+use upkeep_model::{AgentId, Index, InstanceId, Time, spec::AppName};
 use utoipa::ToSchema;
 
 /// The worst comes first.
@@ -45,6 +45,8 @@ pub struct Why {
     /// The latest, oldest first.
     pub restarts: Vec<Restart>,
     pub last_words: Option<LastWords>,
+    /// The last thing that a person did to it.
+    pub last_change: Option<super::Event>,
 }
 
 /// One thing that is wrong or awaited, at any number of indices.
@@ -65,6 +67,28 @@ pub struct Trouble {
     pub advice: Vec<Advice>,
 }
 
+impl Trouble {
+    pub fn new(cause: Cause, what: impl Into<String>, next: impl Into<String>) -> Trouble {
+        let (what, next) = (what.into(), next.into());
+        let (indices, evidence, advice) = Default::default();
+        Trouble { cause, indices, count: 0, what, evidence, next, next_at: None, advice }
+    }
+
+    pub fn at(self, time: impl Into<Option<Time>>) -> Trouble {
+        Trouble { next_at: time.into().map(Time::timestamp), ..self }
+    }
+
+    pub fn shown_by(mut self, evidence: impl IntoIterator<Item = String>) -> Trouble {
+        self.evidence.extend(evidence);
+        self
+    }
+
+    pub fn advise(mut self, text: &str, command: impl Into<Option<String>>) -> Trouble {
+        self.advice.push(Advice { text: text.into(), command: command.into() });
+        self
+    }
+}
+
 /// The gravest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -72,6 +96,8 @@ pub enum Cause {
     NoManager,
     DatabaseBrake,
     SilenceBrake,
+    RolloutHalted,
+    RolloutStalled,
     Paused,
     Unconfirmed,
     GaveUp,
@@ -83,18 +109,17 @@ pub enum Cause {
     PlatformFault,
     AgentAway,
     AgentLost,
-    NoController,
+
     Unready,
     Unstaged,
-    RolloutHalted,
-    RolloutStalled,
+
     Reverted,
     Flapping,
     StaleView,
     AwaitsPromotion,
     RollingOut,
     RateLimit,
-    Draining,
+
     Starting,
     Stopping,
 }

@@ -245,6 +245,10 @@ impl Needs {
 
 impl Desired {
     /// How many indices should be running: none for a stopped or unstaged app.
+    pub fn exists(&self) -> bool {
+        self.state != AppState::Deleted
+    }
+
     pub fn wanted(&self) -> u32 {
         if self.state == AppState::Started && self.version.is_some() { self.instances } else { 0 }
     }

@@ -1,8 +1,8 @@
-use std::fmt;
+use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Megabytes, Signal, Span, check::Finding, spec::ProcessName};
+use crate::{Megabytes, Signal, Span, check::Finding, list, spec::ProcessName};
 
 /// How an instance ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub enum Exit {
     NeverReady {
         port: u16,
         after: Span,
+        /// Where it listened instead.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        elsewhere: Vec<SocketAddr>,
     },
     /// It was killed because a check went on failing.
     Unhealthy(Finding),
@@ -97,8 +100,11 @@ impl fmt::Display for Exit {
                 None => write!(f, "killed by signal {signal}"),
             },
             Exit::NotExecuted { error } | Exit::Platform { error } => f.write_str(error),
-            Exit::NeverReady { port, after } => {
-                write!(f, "alive but not listening on $PORT ({port}) after {after}")
+            Exit::NeverReady { port, after, elsewhere } => {
+                write!(f, "alive but not listening on $PORT ({port}) after {after}")?;
+                elsewhere
+                    .first()
+                    .map_or(Ok(()), |_| write!(f, "; it listens on {}", list(elsewhere)))
             }
             Exit::Unhealthy(finding) => write!(f, "killed because its {finding}"),
             Exit::HookFailed { error } => write!(f, "its post-start hook failed: {error}"),

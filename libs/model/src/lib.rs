@@ -70,6 +70,16 @@ pub fn count(n: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// `a, b, c`, and past ten `and 5 more`.
+pub fn list(items: &[impl ToString]) -> String {
+    const SHOWN: usize = 10;
+    let shown = Vec::from_iter(items.iter().take(SHOWN).map(ToString::to_string)).join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// Heartbeats repeat causes, and must stay small.
 const MAX_CAUSE_BYTES: usize = 160;
 
@@ -78,4 +88,13 @@ pub fn excerpt(text: &str) -> String {
     let text = text.trim();
     let (kept, rest) = text.split_at(text.floor_char_boundary(MAX_CAUSE_BYTES));
     kept.replace(char::is_control, " ") + if rest.is_empty() { "" } else { "…" }
+}
+
+/// `text` as one word for a POSIX shell.
+pub fn shell_word(text: impl ToString) -> String {
+    let text = text.to_string();
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

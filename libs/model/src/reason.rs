@@ -51,6 +51,21 @@ impl StartReason {
         if from > Some(release) { Self::Reverted { release } } else { Self::NewRelease { release } }
     }
 
+    /// An instance has gone, or has to, and no crash or change of the app tells of that.
+    pub fn follows_a_loss(&self) -> bool {
+        use StartReason::*;
+        matches!(
+            self,
+            AgentLost { .. }
+                | InstanceSilent { .. }
+                | InstanceGone
+                | AgentShutdown
+                | Evacuation
+                | StoppedByOthers
+                | ProdMismatch
+        )
+    }
+
     /// Nobody asked for it, so a pause holds it back.
     pub fn is_healing(&self) -> bool {
         use StartReason::*;
@@ -196,6 +211,18 @@ pub enum Wait {
         agent: AgentId,
     },
     Room(NoRoom),
+}
+
+impl Wait {
+    /// Of a wait that ends by the clock.
+    pub fn remaining(&self) -> Option<Span> {
+        match self {
+            Self::BackOff { remaining, .. }
+            | Self::PlatformRetry { remaining }
+            | Self::AgentAway { remaining, .. } => Some(*remaining),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Wait {

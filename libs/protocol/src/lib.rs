@@ -4,6 +4,7 @@
 //! key, whose presence is how a receiver tells our daemons from a baseline sender or a person.
 
 mod command;
+mod diagnosis;
 mod draining;
 mod managers;
 mod message;
@@ -16,6 +17,7 @@ mod routing;
 pub mod subject;
 
 pub use command::*;
+pub use diagnosis::*;
 pub use draining::*;
 pub use managers::*;
 pub use message::{Answer, Message, Rejection, ToAgent};

@@ -92,6 +92,8 @@ pub enum Answer {
     Status(StatusAnswer),
     Health(HealthAnswer),
     App(AppView),
+    Diagnosis(crate::Diagnosis),
+    Troubled(crate::Troubled),
     Running(Vec<Tally>),
     Apps(Vec<AppId>),
     Standing(Box<Standing>),

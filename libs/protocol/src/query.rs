@@ -71,6 +71,10 @@ pub enum Query {
     Running(Vec<AppId>),
     /// Answered with our agents that hold instances of the app, crashed ones included.
     Agents(AppId),
+    /// Answered with a [`Diagnosis`](crate::Diagnosis).
+    Diagnose(AppId),
+    /// Answered with [`Troubled`](crate::Troubled) apps: those of this owner, or of all.
+    Troubled(Option<String>),
     /// Answered with apps that have restarted in place, which the database does not know.
     Restarting,
     /// Answered with a [`Standing`].
@@ -96,6 +100,8 @@ pub struct Standing {
     /// `None` if the manager that answers does not lead.
     pub epoch: Option<Epoch>,
     pub trusts_its_view: bool,
+    /// Until it will, if it goes on hearing the bus.
+    pub trusts_in: Span,
     pub paused: bool,
     pub paused_apps: Vec<AppId>,
     pub agents: u32,

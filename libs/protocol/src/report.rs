@@ -103,6 +103,9 @@ pub struct Condition {
     /// It has been ready, and is not now.
     #[serde(skip_serializing_if = "is_false")]
     pub lapsed: bool,
+    /// It listens, but not where it was told to.
+    #[serde(skip_serializing_if = "is_false")]
+    pub misdirected: bool,
     /// A liveness check has yet to pass for the first time.
     #[serde(skip_serializing_if = "is_false")]
     pub unproven: bool,

@@ -3,6 +3,7 @@
 mod apps;
 mod collecting;
 mod events;
+mod evidence;
 mod leader;
 mod releases;
 mod routes;
@@ -20,6 +21,7 @@ pub use crate::{
     apps::{AppEdit, AppRow, Page, Unreadable},
     collecting::UnusedPackage,
     events::{EventFilter, StoredEvent},
+    evidence::{FailureCount, Witness},
     leader::{Fence, Journal, RosterState},
     releases::StoredRelease,
     routes::Held,

@@ -165,7 +165,7 @@ scenarios! {
             => ["conclude web: index 0 crashed 3 times: exited with status 2"];
     }
     so_does_a_port_that_never_opens {
-        exits_with("x", Crashed, Exit::NeverReady { port: 80, after: Span::secs(9) }) => ..;
+        exits_with("x", Crashed, Exit::NeverReady { port: 80, after: Span::secs(9), elsewhere: vec![] }) => ..;
         show_conclusions() => ["1"];
     }
     so_does_a_missed_deadline {
