@@ -38,7 +38,7 @@ fn show<T: serde::Serialize>(
 
 fn of_app(why: &Why) -> Vec<String> {
     let mut lines = vec![why.verdict.clone()];
-    lines.extend(why.troubles.iter().flat_map(trouble));
+    lines.extend(why.troubles.iter().flat_map(|it| trouble(it, &why.verdict)));
     if !why.restarts.is_empty() {
         lines.extend([String::new(), "What happened:".into()]);
         lines.extend(why.restarts.iter().flat_map(restart));
@@ -55,7 +55,7 @@ fn of_app(why: &Why) -> Vec<String> {
 
 fn of_cluster(why: &ClusterWhy) -> Vec<String> {
     let mut lines = vec![why.verdict.clone()];
-    lines.extend(why.troubles.iter().flat_map(trouble));
+    lines.extend(why.troubles.iter().flat_map(|it| trouble(it, &why.verdict)));
     for suspect in &why.suspects {
         lines.extend([String::new(), suspect.what.clone(), labelled("Apps", list(&suspect.apps))]);
         lines.extend(suspect.advice.iter().map(advice));
@@ -71,9 +71,11 @@ fn of_cluster(why: &ClusterWhy) -> Vec<String> {
     lines
 }
 
-fn trouble(trouble: &Trouble) -> Vec<String> {
+fn trouble(trouble: &Trouble, verdict: &str) -> Vec<String> {
     let when = trouble.next_at.map(|at| format!(" That is at {}.", clock(at))).unwrap_or_default();
-    let mut lines = vec![String::new(), format!("- {}", trouble.what)];
+    let is_named = verdict.strip_suffix('.').is_some_and(|it| it.ends_with(&trouble.what));
+    let mut lines =
+        if is_named { Vec::new() } else { vec![String::new(), format!("Also, {}.", trouble.what)] };
     lines.extend(trouble.evidence.iter().map(|fact| labelled("Note", fact)));
     lines.push(labelled("Next", format!("{}{when}", trouble.next)));
     lines.extend(trouble.advice.iter().map(advice));

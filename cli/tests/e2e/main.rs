@@ -42,3 +42,4 @@ mod traffic;
 mod uploads;
 mod vmc;
 mod walkthrough;
+mod why;

@@ -6,7 +6,7 @@
 use std::mem::{Discriminant, discriminant};
 
 use upkeep_model::{
-    AppId, Hold, SlotState, Span, Time, Wait,
+    AppId, Hold, Index, SlotState, Span, Time, Wait,
     rollout::{Setback, Stage},
 };
 use upkeep_protocol::{Alike, Diagnosis, SlotView, Troubled};
@@ -15,7 +15,7 @@ use crate::{
     Manager,
     app::{Instance, Slot, Step, Tracked},
     rollout::Turn,
-    views::{extras_at, tally},
+    views::{asked_for, extras_at, tally},
 };
 
 /// What indices must share to be told of in one breath.
@@ -43,7 +43,7 @@ enum Gravity {
 
 impl Tracked {
     pub fn is_unusual(&self) -> bool {
-        self.census.running != self.census.wanted()
+        self.census.running != self.desired().map_or(0, asked_for) as i32
             || self.census.extra > 0
             || !self.slots.is_empty()
             || self.progress.is_some()
@@ -67,6 +67,7 @@ impl Tracked {
             it.is_alive() && (is_shaky || it.has(|it| it.concern.is_some()))
         };
         let ails = self.ahead.is_some()
+            || asked_for(desired) > desired.wanted()
             || desired.stage() == Some(Stage::Halted)
             || self.all_slots().any(is_stuck)
             || self.instances.iter().any(is_ailing);
@@ -112,7 +113,8 @@ impl Manager {
 
     pub(crate) fn diagnose(&self, now: Time, app: &Tracked) -> Diagnosis {
         let Some(desired) = app.desired() else { return Diagnosis::default() };
-        let slots = desired.indices().filter_map(|index| self.slot_at(now, app, index));
+        let slots =
+            (0..asked_for(desired)).filter_map(|index| self.slot_at(now, app, Index(index)));
         let filled = app.instances.chunk_by(|a, b| a.index == b.index);
         let extras = filled.flat_map(|copies| extras_at(now, app, copies[0].index));
         let mut slots = self.group(now, slots);

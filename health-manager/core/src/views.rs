@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_model::{AppId, Desired, Epoch, Hold, Index, Penalty, SlotState, Span, Time, Wait};
+use upkeep_model::{
+    AppId, AppState, Desired, Epoch, Hold, Index, Penalty, SlotState, Span, Time, Wait,
+};
 use upkeep_protocol::{
     Answer, AppVersion, AppView, Condition, CrashedInstance, FlappingIndex, HealthAnswer,
     InstanceView, Message, Query, SlotView, StatusAnswer, StatusQuery, Tally, Trouble, subject,
@@ -141,6 +143,11 @@ impl Manager {
     }
 }
 
+/// More than are wanted, while there is nothing to run.
+pub fn asked_for(desired: &Desired) -> u32 {
+    if desired.state == AppState::Started { desired.instances } else { 0 }
+}
+
 pub fn tally(app: &Tracked) -> Tally {
     let having =
         |penalty| app.slots.values().filter(|slot| slot.penalty() == Some(penalty)).count() as u32;
@@ -165,7 +172,7 @@ fn ready_indices(app: &Tracked, chosen: impl Fn(&Instance) -> bool) -> u32 {
 impl Manager {
     fn view(&self, now: Time, app: &Tracked, from: Index) -> AppView {
         let Some(desired) = app.desired() else { return AppView::default() };
-        let (slots, end) = (desired.wanted(), Index(from.0 + INDICES_PER_VIEW));
+        let (slots, end) = (asked_for(desired), Index(from.0 + INDICES_PER_VIEW));
         let rolled = app.progress.as_ref().map_or(0, |progress| progress.healthy());
         let mut view = AppView { version: desired.version.clone(), rolled, ..AppView::default() };
         for index in (from.0..end.0).map(Index) {
@@ -187,7 +194,7 @@ impl Manager {
             let hold = stands_in.then_some(Hold::AwaitsTurn).filter(|_| app.ahead.is_none());
             return Some(SlotView { hold: hold.or(shown.hold), ..shown });
         }
-        let desired = app.desired().filter(|desired| desired.wants(index))?;
+        let desired = app.desired().filter(|desired| index.0 < asked_for(desired))?;
         let state = match slot.and_then(Slot::penalty) {
             None | Some(Penalty::AgentAway(_)) => SlotState::Down,
             Some(Penalty::Succeeded) => SlotState::Succeeded,

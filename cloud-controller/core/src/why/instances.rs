@@ -129,6 +129,7 @@ impl Case<'_> {
                 alike,
                 Trouble::new(Cause::Stopping, what(format!("is {hold}")), "It is stopped then."),
             ),
+            None if alike.sample.state != SlotState::Stopping => return None,
             None => concerning(
                 alike,
                 Trouble::new(

@@ -97,22 +97,23 @@ pub fn silence(now: Time, standing: &Standing) -> Option<Trouble> {
 }
 
 pub fn database_behind(apps: &str) -> Trouble {
-    database_brake(format!("what runs of {apps} is newer than the database"))
-        .advise("If the database was restored, push again what it has lost.", None)
+    let cause = format!("what runs of {apps} is newer than the database");
+    database_brake(cause, "If the database was restored, push again what it has lost.")
 }
 
 pub fn foreign(standing: &Standing) -> Option<Trouble> {
     let agents = Some(&standing.foreign_agents).filter(|all| !all.is_empty())?;
-    let trouble = database_brake("some agents belong to another database".into())
-        .shown_by([format!("They are {}.", list(agents))])
-        .advise("Check that database_url names the right one.", None);
-    Some(trouble)
+    let cause = "some agents belong to another database".into();
+    let trouble = database_brake(cause, "Check that database_url names the right one.");
+    Some(trouble.shown_by([format!("They are {}.", list(agents))]))
 }
 
-fn database_brake(cause: String) -> Trouble {
+fn database_brake(cause: String, first_step: &str) -> Trouble {
     let next = "What the database cannot account for is left alone, until a person acts.";
-    Trouble::new(Cause::DatabaseBrake, format!("the database brake is on ({cause})"), next).advise(
-        "To have the database's way, and stop or replace the rest, release the brake.",
-        Some("upkeep brake release database".into()),
-    )
+    Trouble::new(Cause::DatabaseBrake, format!("the database brake is on ({cause})"), next)
+        .advise(first_step, None)
+        .advise(
+            "To have the database's way, and stop or replace the rest, release the brake.",
+            Some("upkeep brake release database".into()),
+        )
 }

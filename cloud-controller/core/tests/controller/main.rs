@@ -5,4 +5,5 @@ mod mutated_messages;
 mod placement;
 mod requests;
 mod routes;
+mod why;
 mod world;
