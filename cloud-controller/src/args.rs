@@ -90,9 +90,31 @@ pub struct Args {
     /// How long a login with a password lasts
     #[arg(long, env = "UPKEEP_LOGIN_LIFETIME", default_value = "168h", value_parser = Span::period)]
     pub login_lifetime: Span,
+    /// Where to POST what needs a person: flapping, failed rollouts, lost agents, brakes. The same
+    /// on all controllers [default: nowhere]
+    #[arg(long, env = "UPKEEP_WEBHOOK_URL", hide_env_values = true)]
+    #[serde(skip)]
+    pub webhook_url: Option<Secret>,
+    /// Sign each of those requests with this, by HMAC-SHA256
+    #[arg(long, env = "UPKEEP_WEBHOOK_SECRET", hide_env_values = true)]
+    #[serde(skip)]
+    pub webhook_secret: Option<Secret>,
+    /// The certificates to trust for the webhook, as PEM [default: the system's]
+    #[arg(long, env = "UPKEEP_WEBHOOK_CA_FILE")]
+    pub webhook_ca_file: Option<PathBuf>,
+    /// How long trouble must stay away before its return is news again
+    #[arg(long, env = "UPKEEP_WEBHOOK_QUIET", default_value = "10m", value_parser = quiet_period)]
+    pub webhook_quiet: Span,
     #[command(flatten)]
     #[serde(flatten)]
     pub common: CommonArgs,
+}
+
+/// Any shorter, and an episode could end between two looks at a brake that is still on.
+fn quiet_period(text: &str) -> Result<Span, String> {
+    const SHORTEST: Span = Span::secs(10);
+    let span = text.parse()?;
+    if span < SHORTEST { Err(format!("must be at least {SHORTEST}")) } else { Ok(span) }
 }
 
 impl Args {

@@ -611,3 +611,23 @@ tests:
               summary: A rollout failed, and was reverted or halted.
               runbook: docs/monitoring.md#upkeeprolloutfailed
       - {eval_time: 18m, alertname: UpkeepRolloutFailed, exp_alerts: []}
+
+  - name: a few retries are no cause for alarm, but a stuck outbox and a lost notification are
+    interval: 1m
+    input_series:
+      - series: 'upkeep_controller_notifications_pending{job="cloud-controller", instance="c1"}'
+        values: 0 1 1 1 0x5 2x19 0x120
+      - series: 'upkeep_controller_notifications_failed_total{job="cloud-controller", instance="c1"}'
+        values: 0x49 1x100
+    alert_rule_test:
+      - {eval_time: 9m, alertname: UpkeepNotificationsFailing, exp_alerts: []}
+      - eval_time: 25m
+        alertname: UpkeepNotificationsFailing
+        exp_alerts: &notifications-failing
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Notifications are not reaching the webhook.
+              runbook: docs/monitoring.md#upkeepnotificationsfailing
+      - {eval_time: 40m, alertname: UpkeepNotificationsFailing, exp_alerts: []}
+      - {eval_time: 60m, alertname: UpkeepNotificationsFailing, exp_alerts: *notifications-failing}
+      - {eval_time: 120m, alertname: UpkeepNotificationsFailing, exp_alerts: []}

@@ -212,3 +212,13 @@ groups:
         annotations:
           summary: More than a tenth of API requests take over a second.
           runbook: docs/monitoring.md#upkeepapislow
+
+      - alert: UpkeepNotificationsFailing
+        expr: |
+          max(min_over_time(upkeep_controller_notifications_pending[5m])) > 0
+          or sum(increase(upkeep_controller_notifications_failed_total[1h])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Notifications are not reaching the webhook.
+          runbook: docs/monitoring.md#upkeepnotificationsfailing

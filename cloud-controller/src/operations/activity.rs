@@ -27,8 +27,35 @@ pub struct Activity {
     outcomes: Mutex<Outcomes>,
     pub builds: Tally,
     pub failed_rollouts: AtomicU64,
+    pub notifications: Notifications,
     /// When the figures were last read, and the count of requests then.
     last_read: Mutex<Option<(Time, u64)>>,
+}
+
+#[derive(Default)]
+pub struct Notifications {
+    pub delivered: AtomicU64,
+    pub failed: AtomicU64,
+    pub failed_attempts: AtomicU64,
+    pub pending: AtomicU64,
+}
+
+impl Notifications {
+    fn report(&self, report: &mut Report) {
+        for (path, help, count) in [
+            ("notifications.delivered", "Notifications that the webhook took.", &self.delivered),
+            ("notifications.failed", "Notifications given up or dropped.", &self.failed),
+            (
+                "notifications.failed_attempts",
+                "Failed calls of the webhook.",
+                &self.failed_attempts,
+            ),
+        ] {
+            report.counter(path, help, count.load(Relaxed));
+        }
+        let help = "Notifications in the outbox, which all controllers share.";
+        report.gauge("notifications.pending", help, self.pending.load(Relaxed));
+    }
 }
 
 struct Outcomes {
@@ -150,6 +177,7 @@ impl Operations {
         report.gauge("pending_stage_cmds", "Always 0: a build starts at once or is refused.", 0);
         let help = "Rollouts that were reverted or halted.";
         report.counter("failed_rollouts", help, failed_rollouts.load(Relaxed));
+        self.activity.notifications.report(report);
         report.gauge(
             "advertising_agents",
             "Agents with a valid advertisement.",
