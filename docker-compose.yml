@@ -102,6 +102,8 @@ services:
   cloud-controller:
     <<: *control-plane
     command: [cloud-controller, --config, /etc/upkeep/cloud-controller/config.toml]
+    # With no value, each is passed on only if it is set.
+    environment: [UPKEEP_WEBHOOK_URL, UPKEEP_WEBHOOK_SECRET]
     ports: ["127.0.0.1:${API_PORT:-9022}:9022"]
     volumes:
       - cloud-controller-secrets:/etc/upkeep/cloud-controller:ro

@@ -14,8 +14,8 @@ use std::{io::ErrorKind, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs, push,
-    releases, routes, run, secrets, tokens, users,
+    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs,
+    notifications, push, releases, routes, run, secrets, tokens, users,
 };
 
 /// Keeps apps running, and says why.
@@ -105,6 +105,8 @@ enum Command {
     Brake(brakes::BrakeCommand),
     /// Vouch that a silent agent's machine is down, so that all it ran is replaced now
     DeclareDead(brakes::DeadArgs),
+    /// List what the webhook was sent and how that went, or send it a test
+    Notifications(notifications::Args),
     /// Create, list and revoke API tokens
     #[command(subcommand)]
     Token(tokens::Command),
@@ -123,7 +125,7 @@ enum Command {
     /// Run the daemon that decides what must start or stop
     HealthManager(upkeep_manager::Args),
     /// Run the daemon that serves the API and places instances
-    CloudController(upkeep_controller::Args),
+    CloudController(Box<upkeep_controller::Args>),
     /// Run the daemon that sends requests to ready instances
     Router(upkeep_router::Args),
     /// Run the daemon that runs instances on this machine
@@ -205,6 +207,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Resume(args) => brakes::set_paused(args, false).await,
         Command::Brake(command) => brakes::release(command).await,
         Command::DeclareDead(args) => brakes::declare_dead(args).await,
+        Command::Notifications(args) => notifications::run(args).await,
         Command::Token(command) => tokens::run(command).await,
         Command::User(command) => users::run(command).await,
         Command::Doctor(args) => doctor::run(args).await,
@@ -216,7 +219,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
         }
         Command::HealthManager(args) => upkeep_manager::run(args).await,
-        Command::CloudController(args) => upkeep_controller::run(args).await,
+        Command::CloudController(args) => upkeep_controller::run(*args).await,
         Command::Router(args) => upkeep_router::run(args).await,
         #[cfg(target_os = "linux")]
         Command::DeaAgent(args) => upkeep_agent::run(args).await,

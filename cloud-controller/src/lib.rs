@@ -5,6 +5,7 @@ mod collector;
 mod dispatch;
 mod error;
 mod http;
+mod notifier;
 mod operations;
 mod packages;
 mod passwords;
@@ -22,7 +23,12 @@ use upkeep_protocol::Role;
 use upkeep_store::Store;
 
 pub use crate::args::Args;
-use crate::{operations::Operations, packages::Packages, tls::TlsListener};
+use crate::{
+    notifier::{Notifier, Webhook},
+    operations::Operations,
+    packages::Packages,
+    tls::TlsListener,
+};
 
 const DATABASE_CHECK_PERIOD: Duration = Duration::from_secs(2);
 
@@ -30,6 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let store = Store::new(args.database_url.reveal()).context("database_url cannot be used")?;
     let (packages, key) = (Packages::open(&args)?, args.key()?);
     let (tls, agents) = (args.tls()?, args.common.http_client()?.build()?);
+    let webhook = Webhook::of(&args)?;
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener.with_context(|| format!("listen: cannot listen on {}", args.listen))?;
     let address = listener.local_addr()?;
@@ -48,6 +55,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         packages,
         bus: daemon.bus.clone(),
         agents,
+        webhook,
         controller: Controller::new(config).into(),
         activity: Default::default(),
     });
@@ -56,6 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         tracing::error!("{error}");
     }
     tokio::spawn(collector::run(operations.clone()));
+    let notifier = Notifier::spawn(operations.clone(), daemon.health.clone());
     tokio::spawn(watch_database(operations.clone(), daemon.health.clone()));
     let (listener, routes) = (
         listener.tap_io(|stream| drop(stream.set_nodelay(true))),
@@ -69,7 +78,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     tracing::info!(%address, "the API is listening");
     routers::serve(&operations).await?;
-    dispatch::run(operations, daemon).await
+    dispatch::run(operations, daemon).await?;
+    notifier.finish().await;
+    Ok(())
 }
 
 pub async fn examine(args: &Args) -> Checkup {
@@ -89,6 +100,10 @@ pub async fn examine(args: &Args) -> Checkup {
         .await;
     let fix = "make package_dir writable, and check the s3_ settings and that the bucket exists";
     checkup.check("packages", fix, Packages::probe(args)).await;
+    if let Some(webhook) = Webhook::of(args).transpose() {
+        let usable = async { webhook.map(|_| "`upkeep notifications --test` tries it".into()) };
+        checkup.check("webhook", "correct that setting", usable).await;
+    }
     let api = async {
         args.tls()
             .and(args.url_for_agents(args.listen))

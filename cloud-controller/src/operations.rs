@@ -12,6 +12,7 @@ mod documents;
 mod draining;
 mod instances;
 mod logs;
+mod notifications;
 mod one_offs;
 mod quotas;
 mod releases;
@@ -46,6 +47,7 @@ pub use self::{
 use crate::{
     Args,
     error::{Error, Result},
+    notifier::Webhook,
     packages::Packages,
 };
 
@@ -59,6 +61,7 @@ pub struct Operations {
     pub packages: Packages,
     pub bus: Bus,
     pub agents: reqwest::Client,
+    pub webhook: Option<Webhook>,
     pub controller: Mutex<Controller>,
     pub activity: Activity,
 }

@@ -26,7 +26,7 @@ enum Daemon {
     /// Check that a manager can run here with these settings
     HealthManager(upkeep_manager::Args),
     /// Check that a controller can run here with these settings
-    CloudController(upkeep_controller::Args),
+    CloudController(Box<upkeep_controller::Args>),
     /// Check that a router can run here with these settings
     Router(upkeep_router::Args),
     /// Check that an agent can run here with these settings

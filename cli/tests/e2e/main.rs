@@ -24,6 +24,7 @@ mod imports;
 mod limits;
 mod logs;
 mod monitoring;
+mod notifications;
 mod one_offs;
 mod outages;
 mod partitions;

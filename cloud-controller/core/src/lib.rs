@@ -6,6 +6,7 @@
 mod apps;
 pub mod directory;
 pub mod edit;
+pub mod notifying;
 mod offers;
 mod placing;
 pub mod quota;

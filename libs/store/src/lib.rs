@@ -4,6 +4,7 @@ mod apps;
 mod collecting;
 mod events;
 mod leader;
+mod notifications;
 mod releases;
 mod routes;
 mod secrets;
@@ -21,6 +22,7 @@ pub use crate::{
     collecting::UnusedPackage,
     events::{EventFilter, StoredEvent},
     leader::{Fence, Journal, RosterState},
+    notifications::{Attempt, Episodes, StoredNotification, Unjudged},
     releases::StoredRelease,
     routes::Held,
     secrets::StoredBinding,

@@ -2,6 +2,7 @@
 
 mod cache;
 mod mutated_messages;
+mod notifying;
 mod placement;
 mod requests;
 mod routes;
