@@ -13,6 +13,7 @@ mod draining;
 mod instances;
 mod last_words;
 mod logs;
+mod notifications;
 mod one_offs;
 mod quotas;
 mod releases;
@@ -48,6 +49,7 @@ pub use self::{
 use crate::{
     Args,
     error::{Error, Result},
+    notifier::Webhook,
     packages::Packages,
 };
 
@@ -61,6 +63,7 @@ pub struct Operations {
     pub packages: Packages,
     pub bus: Bus,
     pub agents: reqwest::Client,
+    pub webhook: Option<Webhook>,
     pub controller: Mutex<Controller>,
     pub activity: Activity,
 }

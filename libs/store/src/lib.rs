@@ -5,6 +5,7 @@ mod collecting;
 mod events;
 mod evidence;
 mod leader;
+mod notifications;
 mod releases;
 mod routes;
 mod secrets;
@@ -23,6 +24,7 @@ pub use crate::{
     events::{EventFilter, StoredEvent},
     evidence::{FailureCount, Witness},
     leader::{Fence, Journal, RosterState},
+    notifications::{Attempt, Episodes, StoredNotification, Unjudged},
     releases::StoredRelease,
     routes::Held,
     secrets::StoredBinding,
