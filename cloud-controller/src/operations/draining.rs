@@ -92,13 +92,20 @@ impl Admin {
 }
 
 impl Operations {
+    pub(super) async fn departures_of(
+        &self,
+        agent: &AgentId,
+        order: ToAgent,
+    ) -> Result<Departures> {
+        let is_order = order != ToAgent::Departures;
+        match self.bus.request(&Message::ToAgent(agent.clone(), order), QUERY_TIMEOUT).await {
+            Ok(answer) => Ok(answer),
+            Err(why) => Err(self.explain_silence(agent, why, is_order).await),
+        }
+    }
+
     async fn ask_agent(&self, agent: &AgentId, order: ToAgent) -> Result<api::Departures> {
-        let message = Message::ToAgent(agent.clone(), order);
-        let Departures { drain, exits, instances } =
-            match self.bus.request(&message, QUERY_TIMEOUT).await {
-                Ok(answer) => answer,
-                Err(why) => return Err(self.explain_silence(agent, why).await),
-            };
+        let Departures { drain, exits, instances } = self.departures_of(agent, order).await?;
         let undrained = if exits { AgentState::Leaving } else { AgentState::Live };
         let (state, remaining_ms) = drain.map_or((undrained, None), state_of);
         let instances = instances.into_iter().map(|it| api::Occupant {
@@ -110,7 +117,12 @@ impl Operations {
         Ok(api::Departures { state, remaining_ms, exits, instances: instances.collect() })
     }
 
-    async fn explain_silence(&self, agent: &AgentId, why: upkeep_daemon::NoAnswer) -> Error {
+    async fn explain_silence(
+        &self,
+        agent: &AgentId,
+        why: upkeep_daemon::NoAnswer,
+        is_order: bool,
+    ) -> Error {
         let is_ours = self.controller().advertisement(agent).map(|it| it.upkeep.is_some());
         let roster = self.store.roster(&self.args.partition).await;
         let is_stranger = roster.is_ok_and(|all| all.iter().all(|(id, _)| id != agent));
@@ -119,6 +131,7 @@ impl Operations {
             None if is_stranger => {
                 Error::Refused(format!("there is no agent {agent}; `upkeep agents` lists them"))
             }
+            _ if !is_order => Error::Unavailable(format!("agent {agent} does not answer ({why})")),
             _ => Error::Unavailable(format!(
                 "agent {agent} does not answer ({why}); if it is only slow, it may still obey"
             )),

@@ -47,22 +47,17 @@ impl User {
         let mut locked = self.lock(name, expected).await?;
         let spec = changes.applied_to(&locked.app, &locked.manifest)?;
         spec.require_program()?;
-        operations.require_secrets(&mut locked, &spec).await?;
+        operations.require_secrets(name, &locked.secrets().await?, &spec, "")?;
+        require_one_source(uploaded.is_some(), &spec)?;
         let before = locked.app.clone();
         let lock_again = async || match self.lock(name, expected).await? {
             locked if !is_overtaken(&before, &locked.app) => Ok(locked),
             _ => Err(Error::Overtaken(name.clone())),
         };
 
-        let payload = match (uploaded, &spec.image) {
-            (Some(_), Some(_)) => {
-                return Err(bad("package: the app is an image; unset `image` to run an upload"));
-            }
-            (None, None) => {
-                return Err(bad("package: give an upload, or an `image` in the settings"));
-            }
-            (Some(package), None) if spec.build.is_none() => package.into(),
-            (uploaded, _) => {
+        let payload = match uploaded {
+            Some(package) if spec.build.is_none() => package.into(),
+            uploaded => {
                 drop(locked);
                 let made = operations.make(uploaded, &spec, progress).await?;
                 locked = lock_again().await?;
@@ -77,6 +72,14 @@ impl User {
         }
         let app = operations.commit(locked, edit, &self.signature()).await?;
         Ok(super::views::summary(&app, None))
+    }
+}
+
+pub(super) fn require_one_source(has_upload: bool, spec: &AppSpec) -> Result<()> {
+    match (has_upload, &spec.image) {
+        (true, Some(_)) => Err(bad("package: the app is an image; unset `image` to run an upload")),
+        (false, None) => Err(bad("package: give an upload, or an `image` in the settings")),
+        _ => Ok(()),
     }
 }
 
