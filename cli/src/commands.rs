@@ -10,6 +10,7 @@ pub mod draining;
 pub mod events;
 pub mod init;
 pub mod logs;
+pub mod plan;
 pub mod push;
 pub mod releases;
 pub mod routes;

@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod intent;
 mod login;
 mod manifest;
 mod narration;
@@ -14,8 +15,8 @@ use std::{io::ErrorKind, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs, push,
-    releases, routes, run, secrets, tokens, users,
+    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs, plan,
+    push, releases, routes, run, secrets, tokens, users,
 };
 
 /// Keeps apps running, and says why.
@@ -36,6 +37,8 @@ enum Command {
     Logout,
     /// Upload a folder and run it, or run a container image
     Push(push::Args),
+    /// Say what a push, or the loss of agents, would do, and change nothing
+    Plan(plan::Args),
     /// Print the upkeep.yml that means the same as another platform's file
     Convert(convert::Args),
     /// List the apps
@@ -172,6 +175,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Login(args) => login::log_in(args).await,
         Command::Logout => login::log_out(),
         Command::Push(args) => push::run(args).await,
+        Command::Plan(args) => plan::run(args).await,
         Command::Convert(args) => convert::run(args),
         Command::Apps(format) => apps::list(format).await,
         Command::App(args) => apps::show(args).await,

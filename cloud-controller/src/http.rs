@@ -5,6 +5,7 @@ mod brakes;
 mod cluster;
 mod draining;
 mod extract;
+mod plans;
 mod releases;
 mod routes;
 mod secrets;
@@ -47,6 +48,7 @@ pub fn routes(operations: Arc<Operations>) -> Router {
         .merge(apps::routes())
         .merge(brakes::routes())
         .merge(draining::routes())
+        .merge(plans::routes())
         .merge(releases::routes())
         .merge(secrets::routes())
         .merge(staging::routes())

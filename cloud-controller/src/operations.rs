@@ -13,6 +13,7 @@ mod draining;
 mod instances;
 mod logs;
 mod one_offs;
+mod plans;
 mod quotas;
 mod releases;
 mod routes;

@@ -62,7 +62,7 @@ async fn every_documented_route_needs_a_token_and_an_agents_opens_only_packages_
             routes += 1;
         }
     }
-    assert_eq!(routes, 56);
+    assert_eq!(routes, 58);
 }
 
 #[tokio::test]

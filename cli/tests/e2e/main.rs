@@ -27,6 +27,7 @@ mod monitoring;
 mod one_offs;
 mod outages;
 mod partitions;
+mod plans;
 mod probes;
 mod push;
 mod restores;

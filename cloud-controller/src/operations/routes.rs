@@ -16,6 +16,13 @@ use crate::error::{Error, Result};
 
 const LOOKUP_ROWS: u32 = 1000;
 
+pub(super) fn route_is_held(route: &Route, holder: &AppName) -> Error {
+    Error::RouteTaken(format!(
+        "the route {route} is held by the app {holder}: unmap it there, choose another, or \
+         share it with --share or `share_routes: true`"
+    ))
+}
+
 impl User {
     pub async fn routes(&self, query: api::RouteQuery) -> Result<Vec<api::MappedRoute>> {
         let limit = query.limit.unwrap_or(u32::MAX).min(api::AppQuery::MAX_LIMIT);
@@ -82,10 +89,7 @@ impl Operations {
             return Err(Error::RouteTaken(format!("the host of {route} is another user's")));
         }
         match held {
-            Some((route, holder)) if !share => Err(Error::RouteTaken(format!(
-                "the route {route} is held by the app {holder}: unmap it there, choose another, or \
-                 share it with --share or `share_routes: true`"
-            ))),
+            Some((route, holder)) if !share => Err(route_is_held(&route, &holder)),
             _ => Ok(()),
         }
     }

@@ -74,7 +74,34 @@ impl User {
         let mut locked = self.lock(name, None).await?;
         let before = locked.secrets().await?;
         let mut set = before.clone();
-        let done = match change {
+        if matches!(&change, SecretChange::Refresh(it) if !set.bindings.contains_key(it)) {
+            return Ok(summary(&locked.app, None));
+        }
+        let done = self.amend_secrets(&mut locked, &mut set, change).await?;
+        let app = &locked.app;
+        let is_in_force = app.release.iter().all(|(_, release)| release.secrets == app.secrets);
+        if set == before && is_in_force {
+            return Ok(summary(app, None));
+        }
+        check_size(name, &set)?;
+        let id = set.values().next().map(|_| SecretsId::random(&mut rand::rng()));
+        if let Some(id) = &id {
+            locked.add_secrets(id, &set).await?;
+        }
+        // With a lost key they can still be removed, but no instance could start with the rest.
+        let edit = Edit::Secrets { id, done, rolls: !later && self.operations.open(&set).is_ok() };
+        Ok(summary(&self.operations.commit(locked, edit, &self.signature()).await?, None))
+    }
+
+    /// Changes only `set`, and says what was done.
+    pub(super) async fn amend_secrets(
+        &self,
+        locked: &mut AppEdit,
+        set: &mut SealedSecrets,
+        change: SecretChange,
+    ) -> Result<String> {
+        let (key, name) = (&self.operations.key, locked.app.name.clone());
+        Ok(match change {
             SecretChange::Set(variable, value) => {
                 let (place, value) = (variable.as_str(), text_of(&value)?);
                 let old = set.variables.get(&variable).map(|it| key.open::<String>(place, it));
@@ -88,9 +115,6 @@ impl User {
                     return Err(Error::NoSuchSecret(format!("{name} has no secret {variable}")));
                 }
                 format!("secret {variable} unset")
-            }
-            SecretChange::Refresh(binding) if !set.bindings.contains_key(&binding) => {
-                return Ok(summary(&locked.app, None));
             }
             SecretChange::Bind(binding) | SecretChange::Refresh(binding) => {
                 let sealed = locked.binding(&binding, self.admin).await?;
@@ -106,24 +130,11 @@ impl User {
                 }
                 format!("unbound from {binding}")
             }
-        };
-        let app = &locked.app;
-        let is_in_force = app.release.iter().all(|(_, release)| release.secrets == app.secrets);
-        if set == before && is_in_force {
-            return Ok(summary(app, None));
-        }
-        check_size(name, &set)?;
-        let id = set.values().next().map(|_| SecretsId::random(&mut rand::rng()));
-        if let Some(id) = &id {
-            locked.add_secrets(id, &set).await?;
-        }
-        // With a lost key they can still be removed, but no instance could start with the rest.
-        let edit = Edit::Secrets { id, done, rolls: !later && self.operations.open(&set).is_ok() };
-        Ok(summary(&self.operations.commit(locked, edit, &self.signature()).await?, None))
+        })
     }
 }
 
-fn check_size(app: &AppName, set: &SealedSecrets) -> Result<()> {
+pub(super) fn check_size(app: &AppName, set: &SealedSecrets) -> Result<()> {
     let size = |sealed: &Sealed| sealed.data.len();
     if set.bindings.values().map(size).sum::<usize>() > MAX_BINDINGS_BYTES {
         Err(Error::TooLarge(format!(
@@ -172,15 +183,21 @@ impl Operations {
     }
 
     /// Refuses a push whose instances would lack a secret.
-    pub(super) async fn require_secrets(&self, locked: &mut AppEdit, spec: &AppSpec) -> Result<()> {
-        let secrets = self.open(&locked.secrets().await?)?;
+    pub(super) fn require_secrets(
+        &self,
+        app: &AppName,
+        set: &SealedSecrets,
+        spec: &AppSpec,
+        flags: &str,
+    ) -> Result<()> {
+        let secrets = self.open(set)?;
         let missing =
             spec.secrets.iter().flatten().filter(|it| !secrets.variables.contains_key(it));
         let missing: Vec<_> = missing.cloned().collect();
         if missing.is_empty() {
             Ok(())
         } else {
-            Err(Error::BadRequest(api::missing_secrets(&locked.app.name, &missing, "")))
+            Err(Error::BadRequest(api::missing_secrets(app, &missing, flags)))
         }
     }
 }

@@ -38,6 +38,8 @@ impl Manager {
             foreign_agents: self.agents.foreign().take(LONGEST_LIST).cloned().collect(),
             ahead: apps_that(|app| app.ahead.as_ref().is_some_and(|ahead| ahead.is_confirmed())),
             unconfirmed_agents: unconfirmed.into_iter().take(LONGEST_LIST).cloned().collect(),
+            agent_timeout: Some(self.config.agent_timeout),
+            mass_loss_wait: Some(self.config.mass_loss_wait),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The bodies of the HTTP API. Their doc comments become the OpenAPI document.
 
 mod draining;
+mod plans;
 mod progress;
 mod releases;
 mod routes;
@@ -22,7 +23,8 @@ use upkeep_model::{
 use utoipa::{IntoParams, ToSchema};
 
 pub use crate::{
-    draining::*, progress::*, releases::*, routes::*, secrets::*, uploads::*, users::*, why::*,
+    draining::*, plans::*, progress::*, releases::*, routes::*, secrets::*, uploads::*, users::*,
+    why::*,
 };
 
 /// Every path starts with this.

@@ -106,6 +106,9 @@ pub struct Standing {
     pub ahead: Vec<AppId>,
     /// Silent agents on which a copy that must be the only one may still run.
     pub unconfirmed_agents: Vec<AgentId>,
+    /// Its settings, for a plan to go by.
+    pub agent_timeout: Option<Span>,
+    pub mass_loss_wait: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

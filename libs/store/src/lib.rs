@@ -2,6 +2,7 @@
 
 mod apps;
 mod collecting;
+mod drafts;
 mod events;
 mod leader;
 mod releases;
