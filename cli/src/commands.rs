@@ -11,6 +11,7 @@ pub mod events;
 pub mod init;
 pub mod logs;
 pub mod notifications;
+pub mod plan;
 pub mod push;
 pub mod releases;
 pub mod routes;

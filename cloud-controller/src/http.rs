@@ -6,6 +6,7 @@ mod cluster;
 mod draining;
 mod extract;
 mod notifications;
+mod plans;
 mod releases;
 mod routes;
 mod secrets;
@@ -50,6 +51,7 @@ pub fn routes(operations: Arc<Operations>) -> Router {
         .merge(brakes::routes())
         .merge(draining::routes())
         .merge(notifications::routes())
+        .merge(plans::routes())
         .merge(releases::routes())
         .merge(secrets::routes())
         .merge(staging::routes())

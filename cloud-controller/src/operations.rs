@@ -15,6 +15,7 @@ mod last_words;
 mod logs;
 mod notifications;
 mod one_offs;
+mod plans;
 mod quotas;
 mod releases;
 mod routes;

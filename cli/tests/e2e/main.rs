@@ -28,6 +28,7 @@ mod notifications;
 mod one_offs;
 mod outages;
 mod partitions;
+mod plans;
 mod probes;
 mod push;
 mod restores;

@@ -2,6 +2,7 @@
 
 mod draining;
 mod notifications;
+mod plans;
 mod progress;
 mod releases;
 mod routes;
@@ -23,8 +24,8 @@ use upkeep_model::{
 use utoipa::{IntoParams, ToSchema};
 
 pub use crate::{
-    draining::*, notifications::*, progress::*, releases::*, routes::*, secrets::*, uploads::*,
-    users::*, why::*,
+    draining::*, notifications::*, plans::*, progress::*, releases::*, routes::*, secrets::*,
+    uploads::*, users::*, why::*,
 };
 
 /// Every path starts with this.
