@@ -56,10 +56,6 @@ fn of_app(why: &Why) -> Vec<String> {
 fn of_cluster(why: &ClusterWhy) -> Vec<String> {
     let mut lines = vec![why.verdict.clone()];
     lines.extend(why.troubles.iter().flat_map(|it| trouble(it, &why.verdict)));
-    for suspect in &why.suspects {
-        lines.extend([String::new(), suspect.what.clone(), labelled("Apps", list(&suspect.apps))]);
-        lines.extend(suspect.advice.iter().map(advice));
-    }
     for app in &why.apps {
         lines.extend([String::new(), app.verdict.clone()]);
         lines.extend(app.next.iter().map(|next| labelled("Next", next)));
@@ -67,6 +63,10 @@ fn of_cluster(why: &ClusterWhy) -> Vec<String> {
     }
     if let more @ 1.. = (why.troubled_apps as usize).saturating_sub(why.apps.len()) {
         lines.extend([String::new(), format!("And {more} more; `upkeep apps` lists them all.")]);
+    }
+    for suspect in &why.suspects {
+        lines.extend([String::new(), suspect.what.clone(), labelled("Apps", list(&suspect.apps))]);
+        lines.extend(suspect.advice.iter().map(advice));
     }
     lines
 }
@@ -126,5 +126,8 @@ fn labelled(label: &str, text: impl std::fmt::Display) -> String {
 }
 
 fn clock(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%T").to_string()
+    let is_near = time.as_second().abs_diff(Timestamp::now().as_second()) < 12 * 3600;
+    time.to_zoned_datetime(TimeZone::system())
+        .strftime(if is_near { "%T" } else { "%F %T" })
+        .to_string()
 }

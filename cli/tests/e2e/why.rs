@@ -6,9 +6,10 @@ use crate::harness::*;
 
 #[test]
 fn every_cause_is_explained() {
-    side_by_side(["apps", "restarts", "restraints"], async |story| match story {
+    side_by_side(["apps", "restarts", "waits", "restraints"], async |story| match story {
         "apps" => apps_in_trouble().await,
         "restarts" => five_causes_of_a_restart_outlive_instance_agent_and_manager().await,
+        "waits" => waits_for_a_drain_a_silent_agent_and_the_database().await,
         _ => what_holds_healing_back().await,
     });
 }
@@ -47,6 +48,9 @@ async fn apps_in_trouble() {
         a_rollout_stalls_and_is_reverted(cluster),
         a_kill_is_held_by_the_budget(cluster),
         what_an_app_prints_stays_text(cluster),
+        checks_that_never_pass(cluster),
+        flapping_in_place_and_failed_work(cluster),
+        canaries_and_a_halt(cluster),
     );
     let all = ["large is down", "loop is down", "herd is degraded", "upkeep why large"];
     cluster.shows(&["why"], &all).await;
@@ -157,6 +161,74 @@ liveness: {exec: test ! -e $CUES/sick || ! echo no database, period: 500ms, time
         "At most 1 instance",
     ];
     says(cluster, "herd", Cause::KillBudget, Health::Degraded, &parts).await;
+}
+
+async fn checks_that_never_pass(cluster: &Cluster) {
+    let check = "{exec: test -e $CUES/well, period: 1s, timeout: 1m}";
+    cluster.admit("slow", &[IDLER, &format!("startup: {check}")]).await;
+    let app = cluster.admit("cold", &[IDLER, &format!("readiness: {check}")]).await;
+    app.give("well");
+    app.runs().await;
+    app.take("well");
+    let parts = ["index 0 is out of routing (readiness check", "gets nothing killed"];
+    assert_eq!(says(cluster, "cold", Cause::Unready, Health::Down, &parts).await.next_at, None);
+    let parts =
+        ["index 0 is never ready (startup check", "If they go on failing it is killed, in about "];
+    says(cluster, "slow", Cause::NeverReady, Health::Down, &parts).await.next_at.unwrap();
+    for name in ["cold", "slow"] {
+        cluster.ok(&["stop", name]).await;
+        cluster.shows(&["why", name], &[&format!("{name} is stopped.")]).await;
+    }
+}
+
+async fn flapping_in_place_and_failed_work(cluster: &Cluster) {
+    let thrice = "routes: []
+command: echo >> runs; test $(wc -l < runs) -gt 3 && exec sleep 1000; exit 7
+restart: {in_place: {attempts: unlimited, immediate: 100}}";
+    cluster.admit("shaky", &[thrice]).await.runs_after(3).await;
+    let parts = ["has crashed 3 times lately (exited with status 7)", "After 100 restarts at once"];
+    says(cluster, "shaky", Cause::Flapping, Health::Degraded, &parts).await;
+
+    let job = "routes: []\ninstances: 2\ncommand: echo I am $UPKEEP_INDEX; exit 4$UPKEEP_INDEX";
+    cluster.admit("job", &[job, "restart: {when: never}"]).await.crashes(2).await;
+    let parts = ["indices 0-1 have failed (index 0: exited with status 40)", "| I am 0"];
+    says(cluster, "job", Cause::Failed, Health::Down, &parts).await;
+}
+
+async fn canaries_and_a_halt(cluster: &Cluster) {
+    let pace = "instances: 2\nrollout: {canaries: 1, min_healthy: 1s, auto_revert: false}";
+    cluster.admit("bird", &[IDLER, pace]).await.settled(&[]).await;
+    cluster.app_where("bird", "a proven release", |it| it.app.rollout.is_none()).await;
+    cluster.ok(&["restart", "bird"]).await;
+    says(cluster, "bird", Cause::AwaitsPromotion, Health::Changing, &["upkeep promote bird"]).await;
+    cluster.admit("bird", &["routes: []\ncommand: exit 1", pace]).await;
+    let parts = ["release 3 is halted (index 0 crashed 3 times", "Release 1 serves on"];
+    says(cluster, "bird", Cause::RolloutHalted, Health::Degraded, &parts).await;
+    cluster.ok(&["delete", "bird", "--yes"]).await;
+}
+
+async fn waits_for_a_drain_a_silent_agent_and_the_database() {
+    let mut cluster = Cluster::with(&["--agents", "1"], &[]).await;
+    cluster.admit("only", &[LONER]).await.settled(&[]).await;
+    cluster.admit("stays", &[IDLER, "replace_after: 1h"]).await.settled(&[]).await;
+    cluster.ok(&["drain", "agent-1", "--no-wait"]).await;
+    let parts =
+        ["has to move, and agent-1 is draining", "stopped all the same", "upkeep undrain agent-1"];
+    says(&cluster, "stays", Cause::NoRoom, Health::Degraded, &parts).await;
+    cluster.shows(&["why"], &[", and agent-1 is draining"]).await;
+    cluster.ok(&["undrain", "agent-1"]).await;
+    cluster.shows(&["why"], &["Nothing is wrong."]).await;
+
+    cluster.strike("agent-1", Blow::Freeze).await;
+    let parts = ["index 0 may still run on agent-1", "upkeep declare-dead agent-1"];
+    says(&cluster, "only", Cause::Unconfirmed, Health::Down, &parts).await;
+    let parts = ["index 0 is waiting for agent-1", "It starts elsewhere in 59m"];
+    says(&cluster, "stays", Cause::AgentAway, Health::Down, &parts).await;
+    cluster.recover("agent-1", Blow::Freeze).await;
+
+    cluster.strike("postgres", Blow::Kill).await;
+    let parts = ["the database does not answer", "Apps run on", "upkeep doctor"];
+    tokio::join!(cluster.shows(&["why"], &parts), cluster.shows(&["why", "only"], &parts));
 }
 
 async fn what_an_app_prints_stays_text(cluster: &Cluster) {

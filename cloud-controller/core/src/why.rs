@@ -5,6 +5,7 @@
 
 mod cluster;
 mod instances;
+mod leaving;
 mod restarts;
 mod restraints;
 mod rollouts;
@@ -13,9 +14,9 @@ mod words;
 
 use upkeep_api::{Cause, Health, Restart, Trouble, Why};
 use upkeep_model::{
-    AgentId, App, AppState, Event, Exit, Happening, Index, InstanceId, Time, count,
+    AgentId, App, AppState, Event, Exit, Happening, Index, InstanceId, Next, Time, count,
 };
-use upkeep_protocol::{Advertisement, Alike, Diagnosis, Standing};
+use upkeep_protocol::{Advertisement, Alike, Diagnosis, InstanceView, Standing};
 
 pub use self::cluster::{Failures, Fleet};
 
@@ -32,6 +33,22 @@ pub struct Case<'a> {
     pub offers: &'a [&'a Advertisement],
 }
 
+pub struct Witness {
+    pub index: Index,
+    pub instance: InstanceId,
+    pub agent: AgentId,
+    pub is_alive: bool,
+}
+
+/// All that can be said while the database does not answer.
+pub fn without_database(cause: String) -> (String, Trouble) {
+    let next = "Apps run on, and crashes are restarted. Nothing can be pushed or changed.";
+    let trouble = Trouble::new(Cause::NoDatabase, "the database does not answer", next)
+        .shown_by([cause])
+        .advise("Bring Postgres back.", Some("upkeep doctor".into()));
+    (format!("Nothing is known: {}.", trouble.what), trouble)
+}
+
 impl Case<'_> {
     /// Without last words or the last change, which take more reading.
     pub fn explain(&self) -> Why {
@@ -42,25 +59,34 @@ impl Case<'_> {
         Why { app, health, verdict, troubles, restarts, last_words: None, last_change: None }
     }
 
-    /// A live instance whose log would tell more than that of the last crash.
-    pub fn ailing_instance(&self) -> Option<(Index, InstanceId, AgentId)> {
-        let (_, diagnosis) = self.seen?;
-        let ailing = diagnosis.slots.iter().filter_map(|alike| {
-            let cause = self.at_indices(alike)?.cause;
-            let instance = alike.sample.instance.as_ref().filter(|_| !alike.unheard)?;
-            matches!(cause, Cause::KillBudget | Cause::NeverReady | Cause::Unready).then_some((
-                cause,
-                (alike.sample.index, instance.id.clone(), instance.agent.clone()?),
-            ))
-        });
-        ailing.min().map(|(_, which)| which)
+    /// The instance whose log tells most: one with the gravest trouble, or else the last to crash.
+    pub fn witness(&self) -> Option<Witness> {
+        let slots = self.seen.into_iter().flat_map(|(_, diagnosis)| &diagnosis.slots);
+        let causes = slots.filter_map(|it| Some((self.at_indices(it)?.cause, &it.sample)));
+        let gravest = causes.min_by_key(|(cause, _)| *cause);
+        if let Some((Cause::KillBudget | Cause::NeverReady | Cause::Unready, slot)) = gravest {
+            let InstanceView { id, agent, .. } = slot.instance.clone()?;
+            return Some(Witness {
+                index: slot.index,
+                instance: id,
+                agent: agent?,
+                is_alive: true,
+            });
+        }
+        let crash = self.last_crash_event(gravest.map(|(_, slot)| slot.index))?.clone();
+        Some(Witness {
+            index: crash.index?,
+            instance: crash.instance?,
+            agent: crash.agent?,
+            is_alive: false,
+        })
     }
 
     fn troubles(&self) -> Vec<Trouble> {
         let Some((standing, diagnosis)) = self.seen else { return vec![restraints::no_manager()] };
         let mut troubles =
             Vec::from_iter(diagnosis.slots.iter().filter_map(|it| self.at_indices(it)));
-        troubles.extend(diagnosis.extras.iter().filter_map(|it| self.surplus(it)));
+        troubles.extend(diagnosis.extras.iter().filter_map(|it| self.leaving(it)));
         troubles.extend(self.rollout(diagnosis, &troubles));
         for restraint in self.restraints(standing, diagnosis) {
             if troubles.iter().all(|it| it.cause != restraint.cause) {
@@ -121,12 +147,31 @@ impl Case<'_> {
     }
 
     /// The last at that index, or else the last at any.
-    fn last_exit(&self, index: Index) -> Option<&Exit> {
-        let crashes = self.events.iter().filter_map(|event| match &event.what {
-            Happening::Crashed { exit, .. } => Some((event.index == Some(index), exit)),
-            _ => None,
-        });
-        crashes.max_by_key(|(is_there, _)| *is_there).map(|(_, exit)| exit)
+    fn last_crash_event(&self, index: Option<Index>) -> Option<&Event> {
+        let crashes = self.events.iter().filter(|it| matches!(it.what, Happening::Crashed { .. }));
+        crashes.max_by_key(|event| event.index == index)
+    }
+
+    fn last_crash(&self, index: Index) -> Option<(&Exit, &Next)> {
+        let Happening::Crashed { exit, next, .. } = &self.last_crash_event(Some(index))?.what
+        else {
+            return None;
+        };
+        Some((exit, next))
+    }
+
+    /// The last exit, in brackets. Others of the group may have ended otherwise, so it says whose.
+    fn because(&self, alike: &Alike) -> String {
+        let event = self.last_crash_event(Some(alike.sample.index));
+        match event.map(|event| (event.index, &event.what)) {
+            Some((Some(index), Happening::Crashed { exit, .. })) => {
+                match alike.count == 1 && index == alike.sample.index {
+                    true => format!(" ({exit})"),
+                    false => format!(" (index {index}: {exit})"),
+                }
+            }
+            _ => String::new(),
+        }
     }
 
     fn command(&self, verb: &str) -> String {

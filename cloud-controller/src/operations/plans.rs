@@ -150,8 +150,8 @@ impl Operations {
         let ours = offers.iter().filter(|it| it.upkeep.is_some()).map(|it| it.id.clone());
         Ok(Snapshot {
             config: Config {
-                agent_timeout: standing.agent_timeout.unwrap_or(Config::AGENT_TIMEOUT),
-                mass_loss_wait: standing.mass_loss_wait.unwrap_or(Config::MASS_LOSS_WAIT),
+                agent_timeout: standing.agent_timeout,
+                mass_loss_wait: standing.mass_loss_wait,
                 ..Config::new(cluster)
             },
             domain: args.domain.clone(),

@@ -1,15 +1,15 @@
 //! Gathers the facts that an explanation needs. The core puts them into words.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use upkeep_api::{ClusterWhy, Why};
-use upkeep_controller_core::why::{Case, Failures, Fleet};
+use upkeep_api::{ClusterWhy, Health, Why};
+use upkeep_controller_core::why::{self, Case, Failures, Fleet};
 use upkeep_daemon::clock;
 use upkeep_model::{App, AppId, Event, Span, Time, spec::AppName};
 use upkeep_protocol::{Diagnosis, Query, Standing, Troubled};
 use upkeep_store::{FailureCount, Witness};
 
 use super::{Operations, User, views};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const RESTARTS_TOLD: u32 = 10;
 const APPS_AT_ONCE: usize = 3;
@@ -18,17 +18,42 @@ const LOSS_IS_NEWS: Span = Span::secs(24 * 3600);
 
 impl User {
     pub async fn why(&self, name: &AppName) -> Result<Why> {
+        match self.look_into(name).await {
+            Err(Error::Unavailable(cause)) => {
+                let (verdict, trouble) = why::without_database(cause);
+                let (app, health, troubles) = (name.clone(), Health::Unknown, vec![trouble]);
+                let (restarts, last_words, last_change) = Default::default();
+                Ok(Why { app, health, verdict, troubles, restarts, last_words, last_change })
+            }
+            other => other,
+        }
+    }
+
+    pub async fn why_cluster(&self) -> Result<ClusterWhy> {
+        match self.look_around().await {
+            Err(Error::Unavailable(cause)) => {
+                let (verdict, trouble) = why::without_database(cause);
+                let (health, troubles) = (Health::Unknown, vec![trouble]);
+                let (suspects, apps, troubled_apps) = Default::default();
+                Ok(ClusterWhy { health, verdict, troubles, suspects, apps, troubled_apps })
+            }
+            other => other,
+        }
+    }
+
+    /// Only the database can fail this: a silent manager or agent is part of the answer.
+    async fn look_into(&self, name: &AppName) -> Result<Why> {
         let (app, operations) = (self.find(name).await?, &self.operations);
         let standing = operations.ask_manager(&app.partition, Query::Standing).await.ok();
-        let (mut why, ailing) = operations.explain(&app, standing.as_ref()).await?;
-        let is_alive = ailing.is_some();
-        if let Some(witness) = ailing.or_else(|| last_crash(&app.id, &why)) {
+        let (mut why, witness) = operations.explain(&app, standing.as_ref()).await?;
+        if let Some(why::Witness { index, instance, agent, is_alive }) = witness {
+            let witness = Witness { app: app.id, index, instance, agent };
             why.last_words = Some(operations.last_words(witness, is_alive).await?);
         }
         Ok(why)
     }
 
-    pub async fn why_cluster(&self) -> Result<ClusterWhy> {
+    async fn look_around(&self) -> Result<ClusterWhy> {
         let operations @ Operations { store, args, .. } = &*self.operations;
         let of_manager = async {
             let troubled = Query::Troubled(self.scope().map(String::from));
@@ -51,9 +76,12 @@ impl User {
         let apps = stream::iter(apps)
             .map(|app| async move { operations.explain(&app, standing).await.map(|(why, _)| why) })
             .buffered(APPS_AT_ONCE);
+        let apps = apps.try_collect().await?;
+        let (now, mut controller) = (clock::now(), operations.controller());
         let fleet = Fleet {
-            apps: apps.try_collect().await?,
-            now: clock::now(),
+            apps,
+            now,
+            offers: &Vec::from_iter(controller.advertisements(now)),
             standing,
             unlisted: count - worst.len() as u32,
             failures: &Vec::from_iter(failures.into_iter().filter_map(failures_on_agent)),
@@ -64,12 +92,11 @@ impl User {
 }
 
 impl Operations {
-    /// Also gives a live instance whose log is worth reading.
     async fn explain(
         &self,
         app: &App,
         standing: Option<&Standing>,
-    ) -> Result<(Why, Option<Witness>)> {
+    ) -> Result<(Why, Option<why::Witness>)> {
         // The manager first: it stores an event after it acts, and this gives it a moment to.
         let diagnosis = match standing {
             Some(_) => self
@@ -91,28 +118,8 @@ impl Operations {
             offers: &Vec::from_iter(controller.advertisements(now)),
         };
         let last_change = stored.into_iter().rfind(|event| event.kind == "changed");
-        let ailing = case.ailing_instance().map(|(index, instance, agent)| Witness {
-            app: app.id.clone(),
-            index,
-            instance,
-            agent,
-        });
-        Ok((Why { last_change, ..case.explain() }, ailing))
+        Ok((Why { last_change, ..case.explain() }, case.witness()))
     }
-}
-
-/// At an index that is in trouble, if there is one.
-fn last_crash(app: &AppId, why: &Why) -> Option<Witness> {
-    let troubled =
-        why.troubles.iter().find(|it| it.count > 0).map(|it| &it.indices[..]).unwrap_or_default();
-    let crashes = why.restarts.iter().filter(|it| it.instance.is_some());
-    let crash = crashes.max_by_key(|it| troubled.contains(&it.index))?.clone();
-    Some(Witness {
-        app: app.clone(),
-        index: crash.index,
-        instance: crash.instance?,
-        agent: crash.agent?,
-    })
 }
 
 /// A newer daemon may have written a kind that this one does not know.
@@ -123,7 +130,13 @@ fn understood(event: &upkeep_api::Event) -> Option<Event> {
 }
 
 fn failures_on_agent(
-    FailureCount { app, agent, with_agent, indices }: FailureCount,
+    FailureCount { app, agent, with_agent, indices, points_at_agent }: FailureCount,
 ) -> Option<Failures> {
-    Some(Failures { app, agent: agent.parse().ok()?, with_agent, indices: indices as u32 })
+    Some(Failures {
+        app,
+        agent: agent.parse().ok()?,
+        with_agent,
+        indices: indices as u32,
+        points_at_agent,
+    })
 }

@@ -24,6 +24,7 @@ impl Manager {
                 .take(LONGEST_LIST)
                 .collect()
         };
+        let silent = self.agents.silent(now, self.config.agent_timeout);
         let claims = self.claims.values().flat_map(|claims| claims.values());
         let unconfirmed: BTreeSet<_> =
             claims.map(|it| &it.agent).filter(|id| !self.agents.contains(id)).collect();
@@ -35,11 +36,12 @@ impl Manager {
             paused_apps: apps_that(|app| app.desired().is_some_and(|desired| desired.paused)),
             agents: summary.agents as u32,
             silence: self.mass_silence(now),
+            silent_agents: silent.map(|(id, _)| id.clone()).take(LONGEST_LIST).collect(),
             foreign_agents: self.agents.foreign().take(LONGEST_LIST).cloned().collect(),
             ahead: apps_that(|app| app.ahead.as_ref().is_some_and(|ahead| ahead.is_confirmed())),
             unconfirmed_agents: unconfirmed.into_iter().take(LONGEST_LIST).cloned().collect(),
-            agent_timeout: Some(self.config.agent_timeout),
-            mass_loss_wait: Some(self.config.mass_loss_wait),
+            agent_timeout: self.config.agent_timeout,
+            mass_loss_wait: self.config.mass_loss_wait,
         }
     }
 

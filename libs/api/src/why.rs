@@ -93,6 +93,7 @@ impl Trouble {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    NoDatabase,
     NoManager,
     DatabaseBrake,
     SilenceBrake,
@@ -118,6 +119,7 @@ pub enum Cause {
     StaleView,
     AwaitsPromotion,
     RollingOut,
+    Draining,
     RateLimit,
 
     Starting,

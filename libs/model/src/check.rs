@@ -146,6 +146,13 @@ pub struct Finding {
 pub struct Codes(pub u16, pub u16);
 
 impl Check {
+    /// About how long a process may fail it before that has it killed. `None` if it never does.
+    pub fn patience(&self) -> Option<Span> {
+        let by_count =
+            (self.role != Role::Readiness).then(|| self.delay + self.period * self.failures);
+        by_count.into_iter().chain(self.restart.map(|it| it.grace + it.duration)).min()
+    }
+
     /// `None` for a reading that counts neither way.
     pub fn grade(&self, reading: &Reading) -> Option<Grade> {
         let code = match *reading {

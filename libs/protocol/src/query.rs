@@ -107,14 +107,16 @@ pub struct Standing {
     pub agents: u32,
     /// While most agents are silent.
     pub silence: Option<MassSilence>,
+    /// At least halfway to being lost.
+    pub silent_agents: Vec<AgentId>,
     pub foreign_agents: Vec<AgentId>,
     /// Apps whose instances are newer than the database.
     pub ahead: Vec<AppId>,
     /// Silent agents on which a copy that must be the only one may still run.
     pub unconfirmed_agents: Vec<AgentId>,
     /// Its settings, for a plan to go by.
-    pub agent_timeout: Option<Span>,
-    pub mass_loss_wait: Option<Span>,
+    pub agent_timeout: Span,
+    pub mass_loss_wait: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

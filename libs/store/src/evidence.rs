@@ -16,6 +16,7 @@ pub struct FailureCount {
     pub agent: String,
     pub with_agent: bool,
     pub indices: i64,
+    pub points_at_agent: bool,
 }
 
 /// An instance whose log may tell what went wrong.
@@ -68,10 +69,14 @@ impl Store {
         let query = sqlx::query_as(
             "WITH recent AS (
                  SELECT app_id, index, coalesce(detail #>> '{why,agent}', agent) AS agent,
-                        kind <> 'crashed' AS with_agent
+                        kind <> 'crashed' AS with_agent,
+                        detail #>> '{exit,kind}' = 'platform' AS is_fault
                  FROM events WHERE id > (SELECT last_event FROM cluster) - $3 AND is_failure
+                   AND (kind = 'crashed' OR detail #>> '{why,reason}' = 'agent_lost')
                    AND at > now() - $2 * interval '1 ms' ORDER BY id DESC LIMIT $4)
-             SELECT apps.name AS app, agent, with_agent, count(DISTINCT index) AS indices
+             SELECT apps.name AS app, agent, with_agent, count(DISTINCT index) AS indices,
+                    bool_or(is_fault) IS TRUE
+                    OR count(DISTINCT index) < coalesce(max((spec->>'instances')::int), 1) AS points_at_agent
              FROM recent
              JOIN apps ON apps.id = CASE WHEN app_id ~ '^[1-9][0-9]{0,17}$' THEN app_id::bigint END
              WHERE agent IS NOT NULL AND state <> 'DELETED'

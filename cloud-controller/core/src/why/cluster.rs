@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use upkeep_api::{Advice, AppVerdict, Cause, ClusterWhy, Health, Suspect, Trouble, Why};
 use upkeep_model::{AgentId, Span, Time, count, list, shell_word};
-use upkeep_protocol::{Standing, Troubled};
+use upkeep_protocol::{Advertisement, Standing, Troubled};
 
-use super::restraints;
+use super::{leaving, restraints};
 
-const SUSPECTS_LISTED: usize = 10;
+const AGENTS_LISTED: usize = 10;
 
 pub struct Fleet<'a> {
     pub now: Time,
@@ -21,6 +21,7 @@ pub struct Fleet<'a> {
     pub failures: &'a [Failures],
     /// Agents that have not come back, and how long ago each was given up. The latest comes first.
     pub lost: &'a [(AgentId, Span)],
+    pub offers: &'a [&'a Advertisement],
 }
 
 /// The recent failures of one app on one agent.
@@ -30,6 +31,8 @@ pub struct Failures {
     /// They went with the agent, and did not fail by themselves.
     pub with_agent: bool,
     pub indices: u32,
+    /// The platform failed them, or the app has other instances that did not fail there.
+    pub points_at_agent: bool,
 }
 
 impl Fleet<'_> {
@@ -45,7 +48,12 @@ impl Fleet<'_> {
         let health = match apps.first().map(|why| why.health) {
             _ if self.standing.is_none() || troubles.iter().any(is_blind) => Health::Unknown,
             Some(worst @ (Health::Unknown | Health::Down | Health::Degraded)) => worst,
-            _ if troubles.iter().any(|it| it.cause != Cause::AgentLost) => Health::Degraded,
+            _ if troubles
+                .iter()
+                .any(|it| !matches!(it.cause, Cause::AgentLost | Cause::Draining)) =>
+            {
+                Health::Degraded
+            }
             Some(Health::Changing) => Health::Changing,
             _ => Health::Healthy,
         };
@@ -66,12 +74,16 @@ impl Fleet<'_> {
             restraints::foreign(standing),
             (!standing.ahead.is_empty())
                 .then(|| restraints::database_behind(&count(standing.ahead.len(), "app"))),
-            restraints::silence(self.now, standing),
+            restraints::silence(self.now, standing).or_else(|| {
+                let silent = Some(&standing.silent_agents).filter(|all| !all.is_empty())?;
+                Some(restraints::silent_agents(standing, silent))
+            }),
             standing.paused.then(restraints::all_paused),
             (!standing.trusts_its_view).then(|| restraints::listening(self.now, standing)),
             self.lost_agents(),
         ];
-        all.into_iter().flatten().collect()
+        let drains = self.offers.iter().filter_map(|offer| leaving::drain(self.now, offer));
+        all.into_iter().flatten().chain(drains.take(AGENTS_LISTED)).collect()
     }
 
     fn lost_agents(&self) -> Option<Trouble> {
@@ -93,6 +105,13 @@ impl Fleet<'_> {
         Some(trouble)
     }
 
+    fn has_a_bad_release(&self, app: &str) -> bool {
+        let own = self.apps.iter().filter(|why| why.app.as_str() == app);
+        own.flat_map(|why| &why.troubles).any(|it| {
+            matches!(it.cause, Cause::Reverted | Cause::RolloutHalted | Cause::RolloutStalled)
+        })
+    }
+
     /// An app that fails on several agents says nothing against any of them.
     fn suspects(&self) -> Vec<Suspect> {
         let mut places: BTreeMap<&str, u32> = BTreeMap::new();
@@ -100,7 +119,8 @@ impl Fleet<'_> {
             *places.entry(&failures.app).or_default() += 1;
         }
         let mut shared: BTreeMap<_, Vec<&Failures>> = BTreeMap::new();
-        for it in self.failures.iter().filter(|it| it.with_agent || places[&*it.app] == 1) {
+        let is_confined = |it: &Failures| places[&*it.app] == 1 && !self.has_a_bad_release(&it.app);
+        for it in self.failures.iter().filter(|it| it.with_agent || is_confined(it)) {
             shared.entry((&it.agent, it.with_agent)).or_default().push(it);
         }
         let total = |group: &[&Failures]| group.iter().map(|it| it.indices).sum::<u32>();
@@ -115,18 +135,23 @@ impl Fleet<'_> {
             };
             let (what, advice) = match with_agent {
                 true => (format!("{who} went when {agent} was lost."), None),
-                false => (
-                    format!(
-                        "{who} failed on {agent} in the last {}, and none of theirs elsewhere.",
+                false => {
+                    let what = format!(
+                        "{who} failed on {agent} in the last {}, and on no other agent.",
                         Self::LATELY
-                    ),
-                    Some(drain),
-                ),
+                    );
+                    match group.iter().filter(|it| it.points_at_agent).count() {
+                        0 | 1 => {
+                            (what + " That may be chance: a restart stays on its agent.", None)
+                        }
+                        _ => (what, Some(drain)),
+                    }
+                }
             };
             let apps = group.iter().take(Troubled::LISTED).map(|it| it.app.clone()).collect();
             Suspect { agent: agent.clone(), what, apps, advice: advice.into_iter().collect() }
         };
-        shared.into_iter().take(SUSPECTS_LISTED).map(suspect).collect()
+        shared.into_iter().take(AGENTS_LISTED).map(suspect).collect()
     }
 }
 

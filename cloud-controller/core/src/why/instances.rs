@@ -1,13 +1,12 @@
-//! Instances that live, but do not serve as they should or are no longer wanted.
+//! Instances that fill their index, but do not serve as they should.
 
 use upkeep_api::{Cause, Trouble};
-use upkeep_model::{Hold, Readiness, SlotState, Span, count, restart::LONGEST_CHARGE};
-use upkeep_protocol::{Alike, InstanceView};
-
-use super::{
-    Case, concerning, restraints,
-    words::{indices, restart_rule, they},
+use upkeep_model::{
+    Exit, Hold, Readiness, SlotState, Span, check::Check, count, restart::LONGEST_CHARGE,
 };
+use upkeep_protocol::{Alike, InstanceView, SlotView, Standing};
+
+use super::{Case, restraints, words::they};
 
 /// Most programs have opened their port by then.
 const SLOW_START: Span = Span::secs(10);
@@ -21,7 +20,7 @@ impl Case<'_> {
         let because = concern.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         let logs = || self.command("logs");
         let trouble = match slot.state {
-            _ if alike.unheard => return Some(self.unheard(alike)),
+            _ if alike.unheard => return Some(self.unheard(alike, standing)),
             _ if slot.hold == Some(Hold::NewerThanDatabase) => {
                 restraints::database_behind("this app")
             }
@@ -40,11 +39,11 @@ impl Case<'_> {
                 let what =
                     format!("{is} backing off after failure {}{because}", condition.restarts + 1);
                 let next = format!("Its agent restarts it in place in {}.", remaining.rough());
-                Trouble::new(Cause::BackOff, what, next)
-                    .at(self.now + remaining)
-                    .shown_by(self.app.desired().restart().in_place.as_ref().map(restart_rule))
-                    .advise("Read what it printed.", logs())
-                    .advise("Once the cause is gone, end the wait.", self.command("retry"))
+                self.crash_loop(
+                    Trouble::new(Cause::BackOff, what, next).at(self.now + remaining),
+                    slot.index,
+                )
+                .advise("Once the cause is gone, end the wait.", self.command("retry"))
             }
             _ if condition.misdirected => {
                 self.never_ready(format!("{is} never ready{because}"), instance, true)
@@ -57,31 +56,29 @@ impl Case<'_> {
                 );
                 self.never_ready(what, instance, false)
             }
-            SlotState::Starting if concern.is_some() && instance.age >= SLOW_START => Trouble::new(
-                Cause::NeverReady,
-                format!("{is} never ready{because}"),
-                WHEN_IT_PASSES,
-            )
-            .advise("Read what it printed.", logs()),
-            SlotState::Unready => Trouble::new(
-                Cause::Unready,
-                format!("{is} out of routing{because}"),
-                WHEN_IT_PASSES,
-            )
-            .advise("Look at what the check depends on, and at what it printed.", logs()),
+            SlotState::Starting
+                if concern.is_some()
+                    && (instance.age >= SLOW_START || self.was_never_ready(slot)) =>
+            {
+                self.until_it_passes(
+                    Cause::NeverReady,
+                    format!("{is} never ready{because}"),
+                    instance,
+                )
+                .advise("Read what it printed.", logs())
+            }
+            SlotState::Unready => self
+                .until_it_passes(Cause::Unready, format!("{is} out of routing{because}"), instance)
+                .advise("Look at what the check depends on, and at what it printed.", logs()),
             _ if slot.is_shaky() => {
-                let exit = self.last_exit(slot.index);
-                let last = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
-                let what = format!(
-                    "{} crashed {} times lately{last}",
-                    they(alike, "has", "have"),
-                    slot.failures()
-                );
+                let (times, last) = (slot.failures(), self.because(alike));
+                let what =
+                    format!("{} crashed {times} times lately{last}", they(alike, "has", "have"));
                 let next = format!(
-                    "It has been back for {}. Another crash means a longer wait.",
+                    "It has been back for {}, and another crash falls under that rule.",
                     instance.age.rough()
                 );
-                self.crash_loop(Trouble::new(Cause::Flapping, what, next), exit)
+                self.crash_loop(Trouble::new(Cause::Flapping, what, next), slot.index)
             }
             SlotState::Running => Trouble::new(
                 Cause::Unready,
@@ -113,44 +110,13 @@ impl Case<'_> {
         )]))
     }
 
-    /// Live instances that fill no slot.
-    pub(super) fn surplus(&self, alike: &Alike) -> Option<Trouble> {
-        let (standing, _) = self.seen?;
-        let what = |fate| format!("an extra instance at {} {fate}", indices(alike));
-        Some(match alike.sample.hold {
-            Some(Hold::NewerThanDatabase) => {
-                concerning(alike, restraints::database_behind("this app"))
-            }
-            Some(Hold::OtherCluster) => restraints::foreign(standing)?,
-            Some(Hold::Paused) => self.pause(standing),
-            // The replacement's own trouble says more.
-            Some(Hold::AwaitsTurn | Hold::ReplacementNotReady) => return None,
-            Some(hold) => concerning(
-                alike,
-                Trouble::new(Cause::Stopping, what(format!("is {hold}")), "It is stopped then."),
-            ),
-            None if alike.sample.state != SlotState::Stopping => return None,
-            None => concerning(
-                alike,
-                Trouble::new(
-                    Cause::Stopping,
-                    what("is stopping".into()),
-                    "The stop is repeated until its agent confirms it.",
-                ),
-            ),
-        })
-    }
-
-    fn unheard(&self, alike: &Alike) -> Trouble {
-        let brake = self.seen.and_then(|(standing, _)| restraints::silence(self.now, standing));
+    fn unheard(&self, alike: &Alike, standing: &Standing) -> Trouble {
+        let brake = restraints::silence(self.now, standing);
+        let agent = alike.sample.instance.as_ref().and_then(|it| it.agent.clone());
         let what = they(alike, "is on an agent that is silent", "are on agents that are silent");
         match brake {
             Some(brake) => Trouble { what: format!("{what}, and {}", brake.what), ..brake },
-            None => Trouble::new(
-                Cause::StaleView,
-                what,
-                "An agent that stays silent is given up for lost.",
-            ),
+            None => Trouble { what, ..restraints::silent_agents(standing, agent.as_slice()) },
         }
     }
 
@@ -164,6 +130,32 @@ impl Case<'_> {
         .shown_by([format!("At most {budget} may be down because of checks. When many fail together, restarts seldom help.")])
         .advise("Look at what the check depends on, such as a database.", None)
         .advise("To replace them all the same, restart the app.", self.command("restart"))
+    }
+
+    fn was_never_ready(&self, slot: &SlotView) -> bool {
+        let exit = self.last_crash(slot.index).map(|(exit, _)| exit.cause());
+        slot.failures() > 0 && matches!(exit, Some(Exit::Unhealthy(_) | Exit::NeverReady { .. }))
+    }
+
+    fn until_it_passes(&self, cause: Cause, what: String, instance: &InstanceView) -> Trouble {
+        let concern = instance.condition.as_ref().and_then(|it| it.concern.as_deref());
+        let is_named = |check: &&Check| {
+            concern.is_some_and(|it| it.contains(&format!("{} check", check.role)))
+        };
+        let processes =
+            self.app.live_release(&instance.version).into_iter().flat_map(|it| &it.processes);
+        let failing = processes.flat_map(|it| &it.checks).filter(is_named);
+        let remaining = failing.filter_map(Check::patience).min().map(|it| it - instance.age);
+        let otherwise = match remaining {
+            Some(span) => format!("If they go on failing it is killed, in about {}.", span.rough()),
+            None => "Being unready gets nothing killed.".into(),
+        };
+        Trouble::new(
+            cause,
+            what,
+            format!("It gets traffic as soon as its checks pass. {otherwise}"),
+        )
+        .at(remaining.map(|span| self.now + span))
     }
 
     fn port_deadline(&self) -> Option<Span> {
@@ -198,6 +190,3 @@ impl Case<'_> {
         }
     }
 }
-
-const WHEN_IT_PASSES: &str =
-    "It gets traffic as soon as its checks pass. Being unready gets nothing killed.";

@@ -17,6 +17,8 @@ fn chain(earlier: &[Event], end: &Event, later: &[Event]) -> Option<Restart> {
         _ => None,
     });
     restart.check_output = restart.check_output.or(last_check);
+    let began = earlier.iter().rfind(|it| it.index == end.index && it.agent.is_some());
+    restart.agent = restart.agent.or(began.and_then(|event| event.agent.clone()));
     let sequel = later.iter().filter(|event| event.index == end.index);
     let mut has_started = false;
     for event in sequel.take_while(|event| opening(event).is_none()) {

@@ -1,7 +1,7 @@
 //! What holds the healing of many apps back at once.
 
 use upkeep_api::{Cause, Trouble};
-use upkeep_model::{Time, list};
+use upkeep_model::{AgentId, Time, list};
 use upkeep_protocol::{Diagnosis, Standing};
 
 use super::Case;
@@ -94,6 +94,17 @@ pub fn silence(now: Time, standing: &Standing) -> Option<Trouble> {
             Some("upkeep brake release silence".into()),
         );
     Some(trouble)
+}
+
+/// They are not lost yet.
+pub fn silent_agents(standing: &Standing, agents: &[AgentId]) -> Trouble {
+    let what = format!("{} {} silent", list(agents), if agents.len() == 1 { "is" } else { "are" });
+    let next = format!(
+        "An agent that is silent for {} is given up for lost, and what it ran starts elsewhere.",
+        standing.agent_timeout
+    );
+    Trouble::new(Cause::StaleView, what, next)
+        .shown_by([format!("Nothing is heard of {}.", list(agents))])
 }
 
 pub fn database_behind(apps: &str) -> Trouble {

@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use upkeep_api::{Cause, Trouble};
-use upkeep_model::{Exit, Megabytes, Needs, NoRoom, Refusal, Wait, count, list, shell_word};
+use upkeep_model::{
+    Exit, Index, Megabytes, Needs, Next, NoRoom, Refusal, Wait, count, list, shell_word,
+};
 use upkeep_protocol::{Advertisement, Alike};
 
 use super::{
@@ -16,8 +18,7 @@ impl Case<'_> {
     pub(super) fn waiting(&self, alike: &Alike, wait: &Wait) -> Option<Trouble> {
         let (standing, _) = self.seen?;
         let (is, has) = (they(alike, "is", "are"), they(alike, "has", "have"));
-        let exit = self.last_exit(alike.sample.index);
-        let because = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+        let (index, because) = (alike.sample.index, self.because(alike));
         let held = |restraint: Trouble| Trouble {
             what: format!("{is} not started, as {}", restraint.what),
             ..restraint
@@ -27,13 +28,13 @@ impl Case<'_> {
             Wait::BackOff { crashes, remaining } => {
                 let next = format!("It tries again in {}.", remaining.rough());
                 let what = format!("{is} backing off after crash {crashes}{because}");
-                self.crash_loop(Trouble::new(Cause::BackOff, what, next), exit)
+                self.crash_loop(Trouble::new(Cause::BackOff, what, next), index)
                     .advise("Once the cause is gone, end the wait.", self.command("retry"))
             }
             Wait::GaveUp { crashes } => {
                 let what =
                     format!("upkeep gave up on {} after crash {crashes}{because}", indices(alike));
-                self.crash_loop(Trouble::new(Cause::GaveUp, what, NOTHING), exit)
+                self.crash_loop(Trouble::new(Cause::GaveUp, what, NOTHING), index)
                     .advise("Once the cause is gone, try again.", self.command("retry"))
             }
             Wait::Failed => Trouble::new(Cause::Failed, format!("{has} failed{because}"), NOTHING)
@@ -108,8 +109,11 @@ impl Case<'_> {
     }
 
     /// Adds the rule, and what helps against this kind of end.
-    pub(super) fn crash_loop(&self, trouble: Trouble, exit: Option<&Exit>) -> Trouble {
-        let trouble = trouble.shown_by([restart_rule(&self.app.desired().restart().replace)]);
+    pub(super) fn crash_loop(&self, trouble: Trouble, index: Index) -> Trouble {
+        let (policy, (exit, next)) = (self.app.desired().restart(), self.last_crash(index).unzip());
+        let in_place = policy.in_place.filter(|_| matches!(next, Some(Next::InPlace { .. })));
+        let logs = if in_place.is_some() { "logs" } else { "logs --crashed" };
+        let trouble = trouble.shown_by([restart_rule(&in_place.unwrap_or(policy.replace))]);
         match exit.map(Exit::cause) {
             Some(Exit::NeverReady { elsewhere, .. }) => {
                 self.advise_on_port(trouble, !elsewhere.is_empty())
@@ -118,7 +122,7 @@ impl Case<'_> {
             Some(Exit::NotExecuted { .. }) => {
                 trouble.advise("Push it with a `command` that can be run.", None)
             }
-            _ => trouble.advise("Read what it printed.", self.command("logs --crashed")),
+            _ => trouble.advise("Read what it printed.", self.command(logs)),
         }
     }
 

@@ -31,14 +31,36 @@ fn failures_are_held_against_an_agent_only_if_they_are_confined_to_it() {
             agent: agent.parse().unwrap(),
             with_agent,
             indices,
+            points_at_agent: false,
         });
-        let failures = &Vec::from_iter(failures);
-        let fleet =
-            Fleet { now: Time(0), standing: None, apps: vec![], unlisted: 0, failures, lost: &[] };
-        let suspects = fleet.explain().suspects;
+        let suspects = suspects(&Vec::from_iter(failures));
         assert_eq!(suspects.len(), expected.len(), "{name}: {suspects:?}");
         for (suspect, start) in suspects.iter().zip(expected) {
             assert!(suspect.what.starts_with(start), "{name}: {suspect:?}");
         }
     }
+}
+
+#[test]
+fn a_drain_is_advised_only_if_two_apps_point_at_the_agent() {
+    for (pointing, is_advised) in [([true, false], false), ([true, true], true)] {
+        let failures =
+            ["a", "b"].into_iter().zip(pointing).map(|(app, points_at_agent)| Failures {
+                app: app.into(),
+                agent: "x".parse().unwrap(),
+                with_agent: false,
+                indices: 1,
+                points_at_agent,
+            });
+        let suspect = suspects(&Vec::from_iter(failures)).remove(0);
+        assert_eq!(!suspect.advice.is_empty(), is_advised, "{suspect:?}");
+        assert_eq!(suspect.what.contains("may be chance"), !is_advised, "{suspect:?}");
+    }
+}
+
+fn suspects(failures: &[Failures]) -> Vec<upkeep_api::Suspect> {
+    let (apps, unlisted) = Default::default();
+    Fleet { now: Time(0), standing: None, apps, unlisted, failures, lost: &[], offers: &[] }
+        .explain()
+        .suspects
 }
