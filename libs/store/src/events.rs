@@ -1,8 +1,10 @@
 //! The event log.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 use sqlx::{PgConnection, Postgres, QueryBuilder};
-use upkeep_model::{AppId, Event};
+use upkeep_model::{AgentId, AppId, Event};
 
 use crate::{Result, Store};
 
@@ -103,13 +105,7 @@ impl Store {
 
     /// Oldest first.
     pub async fn events(&self, filter: EventFilter<'_>) -> Result<Vec<StoredEvent>> {
-        let mut query = QueryBuilder::<Postgres>::new(
-            "SELECT id, (extract(epoch FROM at) * 1000)::bigint AS unix_millis, app_id, index,
-                    instance, agent, kind, message, detail,
-                    (SELECT name FROM apps WHERE apps.id =
-                        CASE WHEN app_id ~ '^[1-9][0-9]{0,17}$' THEN app_id::bigint END) AS app_name
-             FROM events WHERE id > ",
-        );
+        let mut query = select("events WHERE id > ");
         query.push_bind(filter.after.unwrap_or(0));
         if let Some(app) = filter.app {
             query.push(" AND app_id = ").push_bind(app.as_str());
@@ -125,8 +121,51 @@ impl Store {
         }
         query.push(if filter.after.is_some() { " ORDER BY id" } else { " ORDER BY id DESC" });
         query.push(" LIMIT ").push_bind(i64::from(filter.limit));
+        self.oldest_first(query).await
+    }
+
+    /// The last `limit`, oldest first.
+    pub async fn events_of_agent(&self, agent: &AgentId, limit: u32) -> Result<Vec<StoredEvent>> {
+        // As a range, which only the agent's index can order. With `=`, Postgres may walk all events
+        // by id, in the belief that this agent's are spread evenly among them.
+        let mut query = select("events WHERE agent BETWEEN ");
+        query.push_bind(agent.as_str()).push(" AND ").push_bind(agent.as_str());
+        query.push(" ORDER BY agent DESC, id DESC LIMIT ").push_bind(i64::from(limit));
+        self.oldest_first(query).await
+    }
+
+    /// The last `each` of each index, oldest first.
+    pub async fn events_of_indices(
+        &self,
+        app: &AppId,
+        indices: Range<u32>,
+        each: u32,
+    ) -> Result<Vec<StoredEvent>> {
+        let mut query = select("unnest(");
+        query.push_bind(Vec::from_iter(indices.map(|index| index as i32)));
+        // A range, for the same reason.
+        query.push(") AS wanted, LATERAL (SELECT * FROM events WHERE index BETWEEN wanted AND wanted");
+        query.push(" AND app_id = ").push_bind(app.as_str());
+        query.push(" ORDER BY index DESC, id DESC LIMIT ").push_bind(i64::from(each));
+        query.push(") AS latest");
+        self.oldest_first(query).await
+    }
+
+    async fn oldest_first(&self, mut query: QueryBuilder<Postgres>) -> Result<Vec<StoredEvent>> {
         let mut events: Vec<StoredEvent> = query.build_query_as().fetch_all(&self.pool).await?;
         events.sort_by_key(|event| event.id);
         Ok(events)
     }
+}
+
+fn select(from: &'static str) -> QueryBuilder<Postgres> {
+    let mut query = QueryBuilder::new(
+        "SELECT id, (extract(epoch FROM at) * 1000)::bigint AS unix_millis, app_id, index,
+                instance, agent, kind, message, detail,
+                (SELECT name FROM apps WHERE apps.id =
+                    CASE WHEN app_id ~ '^[1-9][0-9]{0,17}$' THEN app_id::bigint END) AS app_name
+         FROM ",
+    );
+    query.push(from);
+    query
 }
