@@ -24,6 +24,7 @@ packages_of() {
         apt:psql) echo postgresql-client ;;
         dnf:psql) echo postgresql ;;
         *:promtool) echo prometheus ;;
+        apt:chromedriver) echo chromium-driver ;;
         apt:ip) echo iproute2 ;;
         dnf:ip) echo iproute ;;
         *:nft) echo nftables ;;

@@ -32,6 +32,11 @@ install_for_user() {
                 wrap_unpacked "${program##*/}" "$program"
             done
             ;;
+        chromium) # Its launcher would look for it in /usr, and it cannot run without a font.
+            echo "<fontconfig><dir>$unpacked/usr/share/fonts</dir><dir>/usr/share/fonts</dir></fontconfig>" \
+                >"$unpacked/fonts.conf"
+            wrap_unpacked chromium "FONTCONFIG_FILE=$unpacked/fonts.conf" "$unpacked/usr/lib/chromium/chromium"
+            ;;
         libfaketime) ;; # The tests find it.
         pip) ;; # pip_module finds it.
         *)
@@ -104,5 +109,20 @@ conda_tool() {
         say "Installing: $2"
         micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "$2" >&2
     fi
-    wrap "$1" "$home/bin/$1"
+    wrap "$1" env "CONDA_PREFIX=$home" "PATH=$home/bin:$PATH" "$home/bin/$1"
+}
+
+# node_tool NAME NPM_PACKAGE VERSION: the same, from conda-forge where micromamba is, or else from npm.
+node_tool() {
+    local home=$cache/npm/$1-$3
+    if on_path micromamba; then
+        conda_tool "$1" "${2##*/}=$3"
+        return
+    fi
+    if [[ ! -x $home/node_modules/.bin/$1 ]]; then
+        need npm
+        say "Installing: $2@$3"
+        npm install --silent --ignore-scripts --prefix "$home" "$2@$3" >&2
+    fi
+    wrap "$1" "$home/node_modules/.bin/$1"
 }

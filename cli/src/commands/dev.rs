@@ -87,11 +87,13 @@ fn welcome(cluster: &Cluster, dir: &Path, binary: &Path, agents: u8) -> String {
         "upkeep events web    # what happened, and why".into(),
     ]);
     format!(
-        "upkeep is ready, with {}.\n\n  Apps  http://NAME.localhost:{port}\n  API   {}\n  Data  {}  (cluster.json has the credentials, logs/ the logs)\n\n\
+        "upkeep is ready, with {}.\n\n  Apps     http://NAME.localhost:{port}\n  \
+         Console  {api}/console  (log in with what `upkeep token create me` prints)\n  \
+         API      {api}\n  Data     {}  (cluster.json has the credentials, logs/ the logs)\n\n\
          In another terminal, try:\n\n  {}\n\nCtrl-C stops the cluster and its apps. The next run brings them back.",
         count(agents, "agent"),
-        cluster.info().api_url,
         dir.display(),
         steps.join("\n  "),
+        api = cluster.info().api_url,
     )
 }

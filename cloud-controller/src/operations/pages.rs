@@ -71,7 +71,8 @@ impl User {
             .collect();
         let app = &slice.app.id;
         let answers = sources.into_iter().map(|(agent, instance)| async move {
-            let query = LogQuery { instance: Some(instance), tail: Some(tail), ..Default::default() };
+            let query =
+                LogQuery { instance: Some(instance), tail: Some(tail), ..Default::default() };
             (self.operations.logs_of(&agent, app, &query).await, agent)
         });
         let mut merged = Logs::default();

@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use upkeep_model::{AgentId, AppId, Index, SlotState, Time};
+use upkeep_model::{AgentId, AppId, Index, Time};
 use upkeep_protocol::{FleetQuery, Place, Resident, Residents};
 
 use crate::{
     Manager,
     app::{Instance, Life, Sender, Tracked, at_index},
-    views::{instance_view, vacant_state},
+    views::instance_view,
 };
 
 /// These keep one answer inside the bus's megabyte.
@@ -42,9 +42,8 @@ impl Manager {
                 if is_past || Some(place) < from {
                     continue;
                 }
-                let Some(resident) = resident(now, id, app, instance, query.details) else {
-                    continue;
-                };
+                let Some(mut resident) = self.resident(now, id, app, instance) else { continue };
+                resident.instance.take_if(|_| !query.details);
                 if page.residents.len() < limit {
                     page.residents.push(resident);
                 } else {
@@ -54,35 +53,35 @@ impl Manager {
         }
         agents.iter().map(|agent| pages.remove(agent).unwrap_or_default()).collect()
     }
-}
 
-fn resident(
-    now: Time,
-    id: &AppId,
-    app: &Tracked,
-    instance: &Instance,
-    details: bool,
-) -> Option<Resident> {
-    let (state, view) = if instance.is_alive() {
-        let view = instance_view(now, instance, 0);
-        (view.state, view.instance.filter(|_| details))
-    } else {
-        (gap_left_by(app, instance)?, None)
-    };
-    let known = app.desired().filter(|_| instance.sender != Sender::OtherCluster);
-    let app = known.map_or_else(|| format!("#{id}"), |desired| desired.name.to_string());
-    Some(Resident { app, index: instance.index, state, instance: view })
+    fn resident(
+        &self,
+        now: Time,
+        id: &AppId,
+        app: &Tracked,
+        instance: &Instance,
+    ) -> Option<Resident> {
+        let view = if instance.is_alive() {
+            instance_view(now, instance, 0)
+        } else if stands_for_a_gap(app, instance) {
+            self.slot_at(now, app, instance.index)?
+        } else {
+            return None;
+        };
+        let known = app.desired().filter(|_| instance.sender != Sender::OtherCluster);
+        let app = known.map_or_else(|| format!("#{id}"), |desired| desired.name.to_string());
+        Some(Resident { app, index: view.index, state: view.state, instance: view.instance })
+    }
 }
 
 /// A crash loop has no live instance most of the time, so its last remains stand for it.
-fn gap_left_by(app: &Tracked, remains: &Instance) -> Option<SlotState> {
+fn stands_for_a_gap(app: &Tracked, remains: &Instance) -> bool {
     let copies = at_index(&app.instances, remains.index);
     let crashes = copies.iter().filter_map(|copy| match &copy.life {
         Life::Crashed(crash) => Some((crash.at.0, copy.since, &copy.id)),
         _ => None,
     });
-    let stands_for_it = *crashes.max()?.2 == remains.id
-        && remains.is_current(app.desired()?)
-        && !copies.iter().any(Instance::is_alive);
-    stands_for_it.then(|| vacant_state(app.slots.get(&remains.index)))
+    crashes.max().is_some_and(|(.., latest)| *latest == remains.id)
+        && app.desired().is_some_and(|desired| remains.is_current(desired))
+        && !copies.iter().any(Instance::is_alive)
 }

@@ -144,7 +144,9 @@ impl Store {
         let mut query = select("unnest(");
         query.push_bind(Vec::from_iter(indices.map(|index| index as i32)));
         // A range, for the same reason.
-        query.push(") AS wanted, LATERAL (SELECT * FROM events WHERE index BETWEEN wanted AND wanted");
+        query.push(
+            ") AS wanted, LATERAL (SELECT * FROM events WHERE index BETWEEN wanted AND wanted",
+        );
         query.push(" AND app_id = ").push_bind(app.as_str());
         query.push(" ORDER BY index DESC, id DESC LIMIT ").push_bind(i64::from(each));
         query.push(") AS latest");

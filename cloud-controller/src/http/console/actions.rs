@@ -16,7 +16,11 @@ async fn edit(Visitor(user): Visitor, Named(name): Named<AppName>, edit: Edit) -
     Ok(Redirect::to(&app_path(&name)))
 }
 
-pub async fn scale(visitor: Visitor, app: Named<AppName>, Fields(scale): Fields<Scale>) -> Result<Redirect> {
+pub async fn scale(
+    visitor: Visitor,
+    app: Named<AppName>,
+    Fields(scale): Fields<Scale>,
+) -> Result<Redirect> {
     let patch = Patch::from_iter([("instances".into(), scale.instances.get().into())]);
     edit(visitor, app, Edit::Settings(patch)).await
 }
@@ -29,12 +33,20 @@ pub async fn retry(visitor: Visitor, app: Named<AppName>) -> Result<Redirect> {
     edit(visitor, app, Edit::Retry).await
 }
 
-pub async fn roll_back(Visitor(user): Visitor, Named(name): Named<AppName>, Fields(to): Fields<Rollback>) -> Result<Redirect> {
+pub async fn roll_back(
+    Visitor(user): Visitor,
+    Named(name): Named<AppName>,
+    Fields(to): Fields<Rollback>,
+) -> Result<Redirect> {
     user.roll_back(&name, to.release, None).await?;
     Ok(Redirect::to(&app_path(&name)))
 }
 
-pub async fn drain(Visitor(user): Visitor, Named(agent): Named<AgentId>, Fields(drain): Fields<Drain>) -> Result<Redirect> {
+pub async fn drain(
+    Visitor(user): Visitor,
+    Named(agent): Named<AgentId>,
+    Fields(drain): Fields<Drain>,
+) -> Result<Redirect> {
     user.into_admin()?.drain(agent.clone(), drain).await?;
     Ok(Redirect::to(&agent_path(&agent)))
 }

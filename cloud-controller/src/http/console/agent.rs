@@ -33,7 +33,8 @@ pub async fn show(
     let admin = user.into_admin()?;
     let from = choice.app.zip(choice.index).map(|(app, index)| Place { app, index });
     let is_first = from.is_none();
-    let query = FleetQuery { agents: vec![id.clone()], from, limit: INSTANCES_PER_PAGE, details: true };
+    let query =
+        FleetQuery { agents: vec![id.clone()], from, limit: INSTANCES_PER_PAGE, details: true };
     let (agents, held, events) =
         tokio::join!(admin.agents(), admin.residents(query), admin.events_on(&id, LATEST_EVENTS));
     let unknown = || Failure::Refused(StatusCode::NOT_FOUND, format!("there is no agent {id}"));
@@ -66,7 +67,7 @@ pub fn memory(agent: &Agent) -> Markup {
     html! {
         @if let Some((free, all)) = agent.available_memory.zip(agent.max_memory) {
             @let taken = all.saturating_sub(free);
-            label.memory { progress value=(taken) max=(all) {} (size(taken)) " of " (size(all)) }
+            label.memory { "Memory" progress value=(taken) max=(all) {} (size(taken)) " of " (size(all)) }
         }
     }
 }
@@ -85,7 +86,8 @@ fn actions(agent: &Agent) -> Markup {
         label { "Deadline" input #deadline name="deadline" size="5" placeholder=(Drain::USUAL_DEADLINE); }
         button #drain { "Drain" }
     };
-    let question = format!("Move every instance off {}, and stop what is left at the deadline?", agent.id);
+    let question =
+        format!("Move every instance off {}, and stop what is left at the deadline?", agent.id);
     html! {
         div.actions {
             @if matches!(agent.state, AgentState::Live | AgentState::Draining) {
@@ -119,7 +121,9 @@ fn instances(agent: &AgentId, held: &Residents, is_first: bool) -> Markup {
         }
     };
     let path = agent_path(agent);
-    let page = |it: &Place| address(&path, &[("app", it.app.to_string()), ("index", it.index.to_string())]);
+    let page = |it: &Place| {
+        address(&path, &[("app", it.app.to_string()), ("index", it.index.to_string())])
+    };
     html! {
         @if held.residents.is_empty() { (empty("Nothing runs here.")) }
         @else { (table("residents", &["Index", "State", "Instance"], rows)) }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use upkeep_api::{App, EventQuery, Release, ReleaseState, Slot};
 use upkeep_daemon::clock;
 use upkeep_model::{
-    Index, Span,
+    Index, SlotState, Span,
     spec::{AppName, Instances},
 };
 
@@ -109,7 +109,9 @@ fn indices(slice: &Slice, choice: Choice, is_admin: bool) -> Markup {
     let at = |index, section| Choice { index: Some(Index(index)), ..choice }.address(app, section);
     let row = |index: u32| {
         let is_here = |slot: &&Slot| slot.index.0 == index;
-        let (slot, extras) = (slice.slots.iter().find(is_here), slice.extras.iter().filter(is_here));
+        let (slot, extras) =
+            (slice.slots.iter().find(is_here), slice.extras.iter().filter(is_here));
+        let serving = extras.clone().find(|extra| extra.state == SlotState::Running);
         let events = slice.events.iter().filter(|event| event.index == Some(Index(index)));
         html! {
             tr.chosen[choice.index == Some(Index(index))] data-key=(index) {
@@ -119,7 +121,7 @@ fn indices(slice: &Slice, choice: Choice, is_admin: bool) -> Markup {
                     @else { p.muted { @if app.running.is_some() { "nothing wanted" } @else { "unknown" } } }
                     @for extra in extras { div.extra { (copy(extra, is_admin)) } }
                 }
-                td.wide { (timeline::lane(window, events, slot)) }
+                td.wide { (timeline::lane(window, events, serving.or(slot))) }
             }
         }
     };
@@ -142,7 +144,10 @@ fn indices(slice: &Slice, choice: Choice, is_admin: bool) -> Markup {
     };
     let last_page = app.instances.saturating_sub(1) / INDICES_PER_PAGE * INDICES_PER_PAGE;
     let links = [
-        ("Previous", start.checked_sub(INDICES_PER_PAGE).map(|it| at(it.min(last_page), "indices"))),
+        (
+            "Previous",
+            start.checked_sub(INDICES_PER_PAGE).map(|it| at(it.min(last_page), "indices")),
+        ),
         ("Next", (end < app.instances).then(|| at(end, "indices"))),
     ];
     let axis = format!("The last {}, up to now", age(window.span));

@@ -79,7 +79,8 @@ function patchChildren(old, fresh) {
   let last = null;
   for (const child of children) {
     const isInPlace = child.parentNode === old && child.previousSibling === last;
-    if (!isInPlace && !isHeld(child)) old.insertBefore(child, last ? last.nextSibling : old.firstChild);
+    if (!isInPlace && !isHeld(child))
+      old.insertBefore(child, last ? last.nextSibling : old.firstChild);
     last = child;
   }
 }
@@ -130,7 +131,8 @@ async function refresh(region) {
   const page = await load(region.dataset.live || location.href);
   const fresh = page.getElementById(region.id);
   // Whoever has scrolled up in the logs is reading, and the oldest lines must not slip away.
-  const isReading = region.id === "logs" && region.scrollHeight - region.scrollTop - region.clientHeight > 8;
+  const isReading =
+    region.id === "logs" && region.scrollHeight - region.scrollTop - region.clientHeight > 8;
   if (!fresh || isPaused || isReading) return;
   patchChildren(region, fresh);
   if (region.id === "logs") region.scrollTop = region.scrollHeight;

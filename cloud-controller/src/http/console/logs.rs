@@ -75,7 +75,9 @@ pub async fn show(
 }
 
 async fn of_all(user: &User, name: &AppName, instances: u32) -> Result<Logs> {
-    let ask = |crashed, tail| user.logs(name, LogQuery { crashed, tail: Some(tail), ..LogQuery::default() });
+    let ask = |crashed, tail| {
+        user.logs(name, LogQuery { crashed, tail: Some(tail), ..LogQuery::default() })
+    };
     let (mut logs, crashed) =
         tokio::try_join!(ask(false, LINES_SHOWN / instances.max(1)), ask(true, LINES_PER_CRASH))?;
     // One may have crashed between the two answers.

@@ -40,7 +40,8 @@ impl Choice {
 
 pub async fn show(Visitor(user): Visitor, Fields(choice): Fields<Choice>) -> Result<Page> {
     if !user.is_admin() {
-        let (why, apps) = (user.why_cluster().await?, apps::list(&user, &Default::default()).await?);
+        let (why, apps) =
+            (user.why_cluster().await?, apps::list(&user, &Default::default()).await?);
         let body = html! { h1.unseen { "Overview" } (verdict::of_cluster(&why, false)) (apps) };
         return Ok(live(&user, Tab::Overview, "Overview", body));
     }
@@ -63,7 +64,8 @@ async fn fleet(admin: &Admin, choice: &Choice) -> Result<Markup> {
     // The verdict says so if no manager answers.
     let residents = admin.residents(query).await.unwrap_or_default();
 
-    let page = |skip: usize| address(HOME, &[("find", choice.find.clone()), ("skip", skip.to_string())]);
+    let page =
+        |skip: usize| address(HOME, &[("find", choice.find.clone()), ("skip", skip.to_string())]);
     let links = [
         ("Previous", (start > 0).then(|| page(start.saturating_sub(AGENTS_PER_PAGE)))),
         ("Next", (end < found.len()).then(|| page(end))),
@@ -77,7 +79,7 @@ async fn fleet(admin: &Admin, choice: &Choice) -> Result<Markup> {
         (search(HOME, "Agent, zone or state", &choice.find))
     };
     let body = html! {
-        @if all.is_empty() { (empty(html! { "No agent has joined yet. " code { "upkeep agent" } " runs one." })) }
+        @if all.is_empty() { (empty(html! { "No agent has joined yet. " code { "upkeep dea-agent" } " runs one." })) }
         @else if shown.is_empty() { (empty("No agent matches.")) }
         @else {
             ul.fleet { @for (at, agent) in shown.iter().enumerate() { (card(agent, residents.get(at))) } }
@@ -88,7 +90,9 @@ async fn fleet(admin: &Admin, choice: &Choice) -> Result<Markup> {
 }
 
 /// How many there are in each state, the worst first.
-fn tally<S: Into<Tone> + ToString>(states: impl Iterator<Item = S>) -> BTreeMap<(Tone, String), u32> {
+fn tally<S: Into<Tone> + ToString>(
+    states: impl Iterator<Item = S>,
+) -> BTreeMap<(Tone, String), u32> {
     let mut counts = BTreeMap::new();
     for state in states {
         let word = state.to_string().to_lowercase();

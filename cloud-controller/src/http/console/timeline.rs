@@ -113,21 +113,32 @@ fn phases<'a>(
     phases
 }
 
+/// Events may have been dropped, and some waits have none, so the manager's view has the last word.
+fn catch_up(phases: &mut Vec<(Time, Phase)>, present: &Slot, now: Time) {
+    let phase = match present.state {
+        SlotState::Running => Phase::Running,
+        SlotState::Starting => Phase::Starting,
+        SlotState::Down => Phase::Down,
+        _ => return,
+    };
+    let since = present.age_ms.map(|millis| now - Span::millis(millis));
+    let since = match phases.last() {
+        Some(&(_, last)) if last == phase || last == Phase::Running && since.is_none() => None,
+        last => since.max(last.map(|(at, _)| *at)),
+    };
+    phases.extend(since.map(|since| (since, phase)));
+}
+
+/// `present` is what serves at the index now, or else its slot.
 pub fn lane<'a>(
     window: Window,
     events: impl Iterator<Item = &'a Event> + Clone,
-    slot: Option<&Slot>,
+    present: Option<&Slot>,
 ) -> Markup {
     let mut phases = phases(events.clone().filter_map(|event| {
         Some((time_of(event), event.instance.as_ref(), Happening::deserialize(&event.detail).ok()?))
     }));
-    // The events of an instance that has run for long may have been dropped.
-    if let Some(millis) = slot.filter(|it| it.state == SlotState::Running).and_then(|it| it.age_ms)
-        && phases.last().is_none_or(|(_, phase)| *phase != Phase::Running)
-    {
-        let since = window.now - Span::millis(millis);
-        phases.push((phases.last().map_or(since, |(at, _)| since.max(*at)), Phase::Running));
-    }
+    present.into_iter().for_each(|slot| catch_up(&mut phases, slot, window.now));
     let ends = phases.iter().skip(1).map(|(at, _)| *at).chain([window.now]);
     let is_shown = |at: Time| window.now.since(at) < window.span;
     let of_kind = |kind: &'static str| {
@@ -181,9 +192,9 @@ mod tests {
     fn an_index_is_in_the_phase_that_its_events_leave_it_in() {
         let start = |why| (None, Happening::Starting { why });
         let runs = |id| (Some(id), Happening::Running { after: Span::ZERO });
-        let stops = |id| (Some(id), Happening::Stopped { exit: Exit::Code(0) });
+        let stops = |id| (Some(id), Happening::Stopped { exit: Exit::Code { code: 0 } });
         let crash = |id, next| {
-            let (version, exit) = ("v-1".parse().unwrap(), Exit::Code(1));
+            let (version, exit) = ("v-1".parse().unwrap(), Exit::Code { code: 1 });
             (Some(id), Happening::Crashed { version, exit, next })
         };
         let wait = Next::Restart { crashes: 3, after: Span::secs(1) };
@@ -191,17 +202,30 @@ mod tests {
         let release = || start(StartReason::NewRelease { release: 2 });
         let lost = StartReason::AgentLost { agent: "a1".parse().unwrap(), silent: Span::secs(5) };
         let cases = [
-            ("a crash loop", vec![crash("a", wait), start(again)], vec![Running, BackOff, Starting]),
+            (
+                "a crash loop",
+                vec![crash("a", wait), start(again)],
+                vec![Running, BackOff, Starting],
+            ),
             ("giving up", vec![crash("a", Next::GiveUp { crashes: 3 })], vec![Running, Down]),
             ("a rollout", vec![release(), runs("b"), stops("a")], vec![Running]),
             ("a bad release", vec![release(), crash("b", wait)], vec![Running]),
-            ("a lost agent", vec![start(lost), runs("b"), stops("b")], vec![Running, Starting, Running, Rest]),
+            (
+                "a lost agent",
+                vec![start(lost), runs("b"), stops("b")],
+                vec![Running, Starting, Running, Rest],
+            ),
         ];
         for (name, story, expected) in cases {
             let story = [runs("a")].into_iter().chain(story);
-            let story = Vec::from_iter(story.map(|(id, what)| (id.map(|id| id.parse().unwrap()), what)));
+            let story =
+                Vec::from_iter(story.map(|(id, what)| (id.map(|id| id.parse().unwrap()), what)));
             let found = phases(story.iter().map(|(id, what)| (Time(0), id.as_ref(), what.clone())));
-            assert_eq!(Vec::from_iter(found.into_iter().map(|(_, phase)| phase)), expected, "{name}");
+            assert_eq!(
+                Vec::from_iter(found.into_iter().map(|(_, phase)| phase)),
+                expected,
+                "{name}"
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use upkeep_api::{Advice, ClusterWhy, Health, LastWords, Restart, Trouble, Why};
-use upkeep_model::{count, spec::AppName};
+use upkeep_model::spec::AppName;
 
 use super::{
     parts::{Text, agent_link, app_link, index_path, section, table, time},
@@ -13,9 +13,15 @@ pub fn of_app(why: &Why, is_admin: bool) -> Markup {
     let details = html! {
         @for it in &why.troubles { (trouble(it, Some(&why.app))) }
         @if let Some(words) = &why.last_words { (last_words(words)) }
+        @if let Some(change) = why.last_change.as_ref().filter(|_| !why.troubles.is_empty()) {
+            dl #last-change {
+                dt { "Last change" }
+                dd { (Text(&change.message)) " " span.muted { "(" (time(change.time)) ")" } }
+            }
+        }
         @if !why.restarts.is_empty() {
             details #restarts {
-                summary { "The last " (count(why.restarts.len(), "restart")) }
+                summary { "Latest restarts (" (why.restarts.len()) ")" }
                 ol { @for it in why.restarts.iter().rev() { (restart(it, is_admin)) } }
             }
         }
