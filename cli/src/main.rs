@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod intent;
 mod login;
 mod manifest;
 mod narration;
@@ -14,8 +15,8 @@ use std::{io::ErrorKind, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs, push,
-    releases, routes, run, secrets, tokens, users, why,
+    apps, bindings, brakes, bus, changes, convert, dev, doctor, draining, events, init, logs,
+    notifications, plan, push, releases, routes, run, secrets, tokens, users, why,
 };
 
 /// Keeps apps running, and says why.
@@ -36,6 +37,8 @@ enum Command {
     Logout,
     /// Upload a folder and run it, or run a container image
     Push(push::Args),
+    /// Say what a push, or the loss of agents, would do, and change nothing
+    Plan(plan::Args),
     /// Print the upkeep.yml that means the same as another platform's file
     Convert(convert::Args),
     /// List the apps
@@ -107,6 +110,8 @@ enum Command {
     Brake(brakes::BrakeCommand),
     /// Vouch that a silent agent's machine is down, so that all it ran is replaced now
     DeclareDead(brakes::DeadArgs),
+    /// List what the webhook was sent and how that went, or send it a test
+    Notifications(notifications::Args),
     /// Create, list and revoke API tokens
     #[command(subcommand)]
     Token(tokens::Command),
@@ -125,7 +130,7 @@ enum Command {
     /// Run the daemon that decides what must start or stop
     HealthManager(upkeep_manager::Args),
     /// Run the daemon that serves the API and places instances
-    CloudController(upkeep_controller::Args),
+    CloudController(Box<upkeep_controller::Args>),
     /// Run the daemon that sends requests to ready instances
     Router(upkeep_router::Args),
     /// Run the daemon that runs instances on this machine
@@ -174,6 +179,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Login(args) => login::log_in(args).await,
         Command::Logout => login::log_out(),
         Command::Push(args) => push::run(args).await,
+        Command::Plan(args) => plan::run(args).await,
         Command::Convert(args) => convert::run(args),
         Command::Apps(format) => apps::list(format).await,
         Command::App(args) => apps::show(args).await,
@@ -208,6 +214,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Resume(args) => brakes::set_paused(args, false).await,
         Command::Brake(command) => brakes::release(command).await,
         Command::DeclareDead(args) => brakes::declare_dead(args).await,
+        Command::Notifications(args) => notifications::run(args).await,
         Command::Token(command) => tokens::run(command).await,
         Command::User(command) => users::run(command).await,
         Command::Doctor(args) => doctor::run(args).await,
@@ -219,7 +226,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
         }
         Command::HealthManager(args) => upkeep_manager::run(args).await,
-        Command::CloudController(args) => upkeep_controller::run(args).await,
+        Command::CloudController(args) => upkeep_controller::run(*args).await,
         Command::Router(args) => upkeep_router::run(args).await,
         #[cfg(target_os = "linux")]
         Command::DeaAgent(args) => upkeep_agent::run(args).await,

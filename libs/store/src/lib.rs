@@ -2,9 +2,11 @@
 
 mod apps;
 mod collecting;
+mod drafts;
 mod events;
 mod evidence;
 mod leader;
+mod notifications;
 mod releases;
 mod routes;
 mod secrets;
@@ -23,6 +25,7 @@ pub use crate::{
     events::{EventFilter, StoredEvent},
     evidence::{FailureCount, Witness},
     leader::{Fence, Journal, RosterState},
+    notifications::{Attempt, Episodes, StoredNotification, Unjudged},
     releases::StoredRelease,
     routes::Held,
     secrets::StoredBinding,

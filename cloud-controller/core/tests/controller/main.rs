@@ -2,7 +2,9 @@
 
 mod cache;
 mod mutated_messages;
+mod notifying;
 mod placement;
 mod requests;
 mod routes;
+mod why;
 mod world;
