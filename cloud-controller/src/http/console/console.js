@@ -133,6 +133,7 @@ async function refresh(region) {
   // Whoever has scrolled up in the logs is reading, and the oldest lines must not slip away.
   const isReading =
     region.id === "logs" && region.scrollHeight - region.scrollTop - region.clientHeight > 8;
+  region.classList.toggle("held", isReading);
   if (!fresh || isPaused || isReading) return;
   patchChildren(region, fresh);
   if (region.id === "logs") region.scrollTop = region.scrollHeight;

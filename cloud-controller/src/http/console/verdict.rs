@@ -67,7 +67,7 @@ pub fn of_cluster(why: &ClusterWhy, is_admin: bool) -> Markup {
 
 fn verdict(health: Health, sentence: &str, details: Markup) -> Markup {
     html! {
-        section #verdict class={ "card " (Tone::from(health).class()) } aria-label="Verdict" {
+        section #verdict class={ "card " (Tone::from(health).class()) } data-health=(health) aria-label="Verdict" {
             header { (state(health)) h2 { (Text(sentence)) } }
             (details)
         }
