@@ -64,7 +64,7 @@ async fn the_console_admits_only_whom_and_what_it_should() {
     a_user_sees_only_their_own(&cluster).await;
     bad_requests_are_told_why(&operator).await;
     long_lists_come_in_pages(&operator).await;
-    cluster.sql("UPDATE console_sessions SET expires_at = now()").await;
+    cluster.query("UPDATE console_sessions SET expires_at = now()").await;
     assert!(!operator.is_logged_in().await);
 }
 
