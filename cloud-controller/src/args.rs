@@ -62,7 +62,7 @@ pub struct Args {
     pub s3_secret_key: Option<Secret>,
     /// The API's certificate chain, as PEM [default: no TLS]
     #[arg(long, env = "UPKEEP_TLS_CERT")]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// Its private key, as PEM
     #[arg(long, env = "UPKEEP_TLS_KEY")]
     tls_key: Option<PathBuf>,

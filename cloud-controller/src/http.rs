@@ -3,6 +3,7 @@
 mod apps;
 mod brakes;
 mod cluster;
+mod console;
 mod draining;
 mod extract;
 mod notifications;
@@ -65,11 +66,12 @@ pub fn routes(operations: Arc<Operations>) -> Router {
     document.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    router
+    let api = router
         .route(&format!("{PREFIX}/openapi.json"), get(Json(document)))
         .merge(v1::routes())
-        .layer(middleware::from_fn_with_state(operations.clone(), around))
-        .with_state(operations)
+        .layer(middleware::from_fn_with_state(operations.clone(), around));
+    // In this order, so that a path which neither has gets the API's refusal.
+    console::routes().merge(api).with_state(operations)
 }
 
 /// Counts the request, and gives the router's own refusals the body that all our errors have.

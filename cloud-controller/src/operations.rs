@@ -15,11 +15,13 @@ mod last_words;
 mod logs;
 mod notifications;
 mod one_offs;
+mod pages;
 mod plans;
 mod quotas;
 mod releases;
 mod routes;
 mod secrets;
+mod sessions;
 mod staging;
 mod tokens;
 mod uploads;
@@ -45,6 +47,7 @@ use upkeep_store::{Bearer, OPERATOR, Store};
 pub use self::{
     activity::Activity,
     instances::{Located, Occupants},
+    pages::Slice,
     secrets::{SecretChange, check_key},
 };
 use crate::{

@@ -4,7 +4,7 @@ const http = require("node:http");
 const { PORT, VCAP_APP_HOST, UPKEEP_INDEX, UPKEEP_AGENT } = process.env;
 
 http
-  .createServer((request, response) => {
+  .createServer((_request, response) => {
     response.setHeader("Content-Type", "text/plain");
     response.end(`Hello from Node instance ${UPKEEP_INDEX} on ${UPKEEP_AGENT}\n`);
   })

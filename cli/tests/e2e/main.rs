@@ -10,6 +10,7 @@ mod brakes;
 mod chaos;
 mod checks;
 mod collecting;
+mod console;
 mod containers;
 mod control_plane;
 mod daemons;

@@ -200,7 +200,7 @@ impl Operations {
     }
 }
 
-fn slot(view: SlotView, enforcement: Option<Enforcement>) -> api::Slot {
+pub(super) fn slot(view: SlotView, enforcement: Option<Enforcement>) -> api::Slot {
     let instance = view.instance.as_ref();
     let condition = instance.and_then(|it| it.condition.clone()).unwrap_or_default();
     let trouble = condition.concern.as_ref().map(|concern| match condition.restart_in {

@@ -71,6 +71,16 @@ impl Agents {
         self.roster.range_mut(id..=id).next().map(|(id, agent)| (id.clone(), agent))
     }
 
+    /// In order, beginning at `from`. It may name some that the agent no longer holds.
+    pub fn apps_on(
+        &self,
+        id: &AgentId,
+        from: Option<&AppId>,
+    ) -> impl Iterator<Item = &AppId> + use<'_> {
+        let apps = self.roster.get(id).map(|agent| &agent.apps);
+        apps.map(|apps| from.map_or(apps.range(..), |from| apps.range(from..))).unwrap_or_default()
+    }
+
     pub fn is_braking(&self) -> bool {
         self.brake.is_on()
     }

@@ -13,6 +13,7 @@ mod change;
 mod config;
 mod desire;
 mod diagnosis;
+mod fleet;
 mod hearing;
 mod idleness;
 mod leadership;

@@ -123,6 +123,7 @@ impl Manager {
                 self.apps.get(&app).map(|app| self.diagnose(now, app)).unwrap_or_default(),
             ),
             Query::Troubled(owner) => Answer::Troubled(self.troubled(now, owner.as_deref())),
+            Query::Fleet(query) => Answer::Fleet(self.fleet(now, &query)),
             Query::Standing => Answer::Standing(Box::new(self.standing(now))),
             Query::Order(order) => Answer::Obeyed(self.obey(now, order)),
             Query::Restarting => {
@@ -241,7 +242,7 @@ pub fn extras_at(now: Time, app: &Tracked, index: Index) -> impl Iterator<Item =
     at_index(&app.instances, index).iter().filter(is_extra).map(move |it| instance_view(now, it, 0))
 }
 
-fn instance_view(now: Time, instance: &Instance, crashes: u32) -> SlotView {
+pub fn instance_view(now: Time, instance: &Instance, crashes: u32) -> SlotView {
     let state = match (instance.fate, &instance.life) {
         _ if instance.is_stopping() => SlotState::Stopping,
         (Fate::StopSent(_), _) => SlotState::Stopping,

@@ -6,6 +6,7 @@
 mod command;
 mod diagnosis;
 mod draining;
+mod fleet;
 mod managers;
 mod message;
 mod one_off;
@@ -19,6 +20,7 @@ pub mod subject;
 pub use command::*;
 pub use diagnosis::*;
 pub use draining::*;
+pub use fleet::*;
 pub use managers::*;
 pub use message::{Answer, Message, Rejection, ToAgent};
 pub use one_off::*;

@@ -94,6 +94,7 @@ pub enum Answer {
     App(AppView),
     Diagnosis(crate::Diagnosis),
     Troubled(crate::Troubled),
+    Fleet(Vec<crate::Residents>),
     Running(Vec<Tally>),
     Apps(Vec<AppId>),
     Standing(Box<Standing>),

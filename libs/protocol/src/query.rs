@@ -66,7 +66,10 @@ pub struct HealthAnswer {
 #[serde(rename_all = "snake_case")]
 pub enum Query {
     /// Answered with an [`AppView`] of the indices from `from` on.
-    App { app: AppId, from: Index },
+    App {
+        app: AppId,
+        from: Index,
+    },
     /// Answered with a [`Tally`] for each app.
     Running(Vec<AppId>),
     /// Answered with our agents that hold instances of the app, crashed ones included.
@@ -75,6 +78,7 @@ pub enum Query {
     Diagnose(AppId),
     /// Answered with [`Troubled`](crate::Troubled) apps: those of this owner, or of all.
     Troubled(Option<String>),
+    Fleet(crate::FleetQuery),
     /// Answered with apps that have restarted in place, which the database does not know.
     Restarting,
     /// Answered with a [`Standing`].

@@ -9,7 +9,9 @@ mod leader;
 mod notifications;
 mod releases;
 mod routes;
+mod search;
 mod secrets;
+mod sessions;
 mod tokens;
 mod uploads;
 mod users;
@@ -28,6 +30,7 @@ pub use crate::{
     notifications::{Attempt, Episodes, StoredNotification, Unjudged},
     releases::StoredRelease,
     routes::Held,
+    search::Search,
     secrets::StoredBinding,
     tokens::StoredToken,
     users::{Bearer, OPERATOR, StoredUser},

@@ -43,13 +43,17 @@ impl Store {
     }
 
     pub async fn bearer(&self, secret: &str) -> Result<Option<Bearer>> {
+        self.bearer_by_hash(hash(secret)).await
+    }
+
+    pub(crate) async fn bearer_by_hash(&self, sha256: Vec<u8>) -> Result<Option<Bearer>> {
         let query = sqlx::query_as(
             "SELECT users.name AS user, admin, token FROM users JOIN (
                  SELECT user_id, name AS token FROM tokens WHERE sha256 = $1 UNION ALL
                  SELECT user_id, NULL FROM logins WHERE sha256 = $1 AND expires_at > now()
              ) AS found ON user_id = id",
         );
-        Ok(query.bind(hash(secret)).fetch_optional(&self.pool).await?)
+        Ok(query.bind(sha256).fetch_optional(&self.pool).await?)
     }
 
     /// Says whether the name was free.

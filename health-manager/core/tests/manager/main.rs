@@ -9,6 +9,7 @@ mod exits;
 mod extra;
 mod figures;
 mod finishing;
+mod fleet;
 mod idleness;
 mod kills;
 mod leadership;

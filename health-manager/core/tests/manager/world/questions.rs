@@ -106,7 +106,7 @@ impl World {
     }
 
     /// Not as the leader, whose answer brings its next echo forward.
-    fn ask(&mut self, query: Query) -> Option<Answer> {
+    pub fn ask(&mut self, query: Query) -> Option<Answer> {
         let message = Message::Query(self.config.partition.clone(), query);
         self.manager.answer_in_its_stead(self.now, Time(i64::MAX), message).pop()
     }
