@@ -14,15 +14,7 @@ fn every_cause_is_explained() {
     });
 }
 
-/// Waits until that is the gravest cause.
-async fn explained(cluster: &Cluster, app: &str, cause: Cause) -> (Why, Trouble) {
-    let why = async || cluster.get::<Why>(&format!("/apps/{app}/why")).await;
-    let is_it = |why: &Why| why.troubles.first().is_some_and(|it| it.cause == cause);
-    let why = until(&format!("{cause:?} for {app}"), why, is_it).await;
-    let trouble = why.troubles[0].clone();
-    (why, trouble)
-}
-
+/// Waits until that is the gravest cause, and the command prints all of `parts`.
 async fn says(
     cluster: &Cluster,
     app: &str,
@@ -30,10 +22,13 @@ async fn says(
     health: Health,
     parts: &[&str],
 ) -> Trouble {
-    let (why, trouble) = explained(cluster, app, cause).await;
-    assert_eq!(why.health, health, "{why:#?}");
+    let why = async || cluster.get::<Why>(&format!("/apps/{app}/why")).await;
+    let is_it = |why: &Why| {
+        why.health == health && why.troubles.first().is_some_and(|it| it.cause == cause)
+    };
+    let mut why = until(&format!("{app} {health} for {cause:?}"), why, is_it).await;
     cluster.shows(&["why", app], parts).await;
-    trouble
+    why.troubles.remove(0)
 }
 
 async fn apps_in_trouble() {
@@ -342,8 +337,7 @@ async fn what_holds_healing_back() {
     cluster.patient("web").settled(&before).await;
     cluster.swap_database("other").await;
     let parts = ["is newer than the database", "upkeep brake release database"];
-    explained(&cluster, "web", Cause::DatabaseBrake).await;
-    cluster.shows(&["why", "web"], &parts).await;
+    says(&cluster, "web", Cause::DatabaseBrake, Health::Degraded, &parts).await;
     cluster.shows(&["why"], &parts).await;
     cluster.ok(&["delete", "web", "--yes"]).await;
 
