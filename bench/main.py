@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=f"{__doc__}\n\nscenarios:{scenarios}",
-        epilog="Set UPKEEP, NOMAD or TRAEFIK to measure a binary that you already have.",
+        epilog="Set UPKEEP, FLEET, NOMAD or TRAEFIK to use a binary that you already have.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
@@ -72,7 +72,9 @@ def measure(scenario: Scenario, rounds: int, system: str, program: Path, scratch
 def main() -> None:
     args = parse_arguments()
     if args.list_systems:
-        print(*systems_for(args))
+        systems = systems_for(args)
+        needs_fleet = any(SCENARIOS[name].needs_fleet for name in args.scenarios)
+        print(*systems, *["fleet"] * (needs_fleet and "upkeep" in systems))
         return
     programs = dict(each.split("=", 1) for each in args.program)
     scratch = sandbox.enter()

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 
 # Samples are in seconds or bytes, or are counts.
-UNITS = {"s": 1, "ms": 1e-3, "B": 1, "KiB": 2**10, "MiB": 2**20, "/s": 1, "%": 0.01, "": 1}
+UNITS = {"s": 1, "ms": 1e-3, "/s": 1, "%": 0.01, "x": 1, "": 1}
+UNITS |= {"B": 1, "KiB": 2**10, "MB": 1e6, "MiB": 2**20}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def table(results: Results, systems: Sequence[str]) -> str:
 def _figure(measure: Measure, samples: Sequence[float] | None) -> str:
     def number(value: float) -> str:
         value /= UNITS[measure.unit]
-        return f"{value:.0f}" if value >= 100 or not measure.unit else f"{value:.1f}"
+        decimals = 0 if value >= 100 or not measure.unit else 1 if value >= 2 else 2
+        return f"{value:.{decimals}f}"
 
     if not samples:
         return "-"

@@ -1,6 +1,5 @@
 """What is measured. Each scenario runs on one system at a time, and returns its samples."""
 
-import json
 import os
 import random
 import signal
@@ -12,21 +11,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from bus import Bus
-from fleet import Fleet
 from processes import cpu_time, kill, memory, tree, wait_gone
 from pushes import push
 from report import Measure, Samples
+from scale.answers import answers
+from scale.costs import growth, manager, million
 from systems import Check, Cluster, System
 from systems.upkeep import Upkeep
 from traffic import router
-from waiting import wait_for
+from waiting import require, wait_for
 from workload import Start, Workload
 
 CRASH = Measure("kill -9 to replacement", "ms", peer="nomad", limit=1 / 5)
 LOSS = Measure("lost agent to all replaced", "s", peer="nomad", limit=1 / 4)
 NODE_MEMORY = Measure("node PSS with 200 instances", "MiB", peer="supervisord", limit=1)
 NODE_START = Measure("0 to 200 instances", "ms", peer="supervisord")
-MANAGER_MEMORY = Measure("manager RSS per instance of 100,000", "B", limit=400)
 HANG = Measure("hang to replacement, beyond the ideal", "ms", limit=50)
 CHECKS_CPU = Measure("node CPU in 30 s with 200 checked", "ms", peer="nomad", limit=1 / 10)
 CHECKS_RATE = Measure("checks answered by those 200", "/s", limit=198, is_floor=True)
@@ -90,32 +89,6 @@ def node(system: System, _rounds: int) -> Samples:
     time.sleep(11)  # long enough for a full heartbeat, and for start-up garbage to go
     used = memory("Pss", overhead(system, "node", 200))
     return {NODE_MEMORY: [used], NODE_START: [started - asked]}
-
-
-def manager(upkeep: Upkeep, _rounds: int) -> Samples:
-    """The manager's growth when 1,000 simulated agents report 100,000 instances, 4 to an app."""
-    instances = 100_000
-    upkeep.boot(agents=0)
-    upkeep.deploy("template", 0)
-    process = upkeep.processes["health-manager"]
-    idle = memory("Rss", [process["pid"]])
-
-    def running_instances() -> int:
-        return int(json.loads(upkeep.status("health-manager", "/varz"))["running_instances"])
-
-    # A manager that saw the apps before their instances would set about starting them all, so
-    # a new one joins a fleet that is already whole, as after an upgrade.
-    os.kill(process["pid"], signal.SIGTERM)
-    wait_gone([process["pid"]])
-    fleet = Fleet(upkeep.info["database_url"], "template", instances)
-    with fleet.reporting(upkeep.info["nats_url"]):
-        upkeep.revive("health-manager")
-        wait_for("the manager to count them", lambda: running_instances() == instances, every=1)
-        time.sleep(21)  # two more heartbeats from every agent
-        grown = memory("Rss", [process["pid"]])
-        require(running_instances() == instances, "the manager lost count")
-    require(fleet.requests == 0, f"the manager made {fleet.requests} needless requests")
-    return {MANAGER_MEMORY: [(grown - idle) / instances]}
 
 
 def hang(cluster: Cluster, rounds: int) -> Samples:
@@ -217,11 +190,6 @@ def check_rate(workload: Workload, seconds: float) -> float:
     return (after - before) / (ended - began)
 
 
-def require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise RuntimeError(problem)
-
-
 @dataclass(frozen=True)
 class Scenario:
     run: Callable[[Any, int], Samples]
@@ -229,16 +197,20 @@ class Scenario:
     rounds: int
     boots_each_round: bool = False
     """Memory is only comparable on a system that has done nothing else."""
+    needs_fleet: bool = False
 
 
 SCENARIOS = {
     "crash": Scenario(crash, ("upkeep", "nomad", "supervisord"), rounds=20),
     "loss": Scenario(loss, ("upkeep", "nomad"), rounds=5),
     "node": Scenario(node, ("upkeep", "supervisord"), rounds=3, boots_each_round=True),
-    "manager": Scenario(manager, ("upkeep",), rounds=1, boots_each_round=True),
     "hang": Scenario(hang, ("upkeep", "nomad"), rounds=10),
     "checks": Scenario(checks, ("upkeep", "nomad"), rounds=1),
     "storm": Scenario(storm, ("upkeep",), rounds=1, boots_each_round=True),
     "router": Scenario(router, ("upkeep", "traefik", "nginx"), rounds=3),
     "push": Scenario(push, ("upkeep",), rounds=3, boots_each_round=True),
+    "answers": Scenario(answers, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
+    "manager": Scenario(manager, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
+    "million": Scenario(million, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
+    "growth": Scenario(growth, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
 }

@@ -87,7 +87,7 @@ class Soak(Upkeep):
         stamp = shlex.join(["./app", *self.workload.arguments(name)])
         file = self.workload.package / "upkeep.yml"
         file.write_text(json.dumps(manifest).replace("STAMP", stamp))
-        self._cli("push", "-f", str(file), "--no-wait")
+        self.cli("push", "-f", str(file), "--no-wait")
 
     def sample(self) -> Iterator[tuple[Gauge, float]]:
         for name, process in self.processes.items():

@@ -1,4 +1,4 @@
-"""Waiting for a condition, with a deadline."""
+"""Conditions that must hold, now or by a deadline."""
 
 import time
 from collections.abc import Callable
@@ -17,3 +17,8 @@ def wait_for(
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(every)
     return found
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise RuntimeError(problem)

@@ -71,20 +71,22 @@ class Upkeep(Cluster, Proxy):
         return next(when for line, when in lines if line.startswith("Pushed "))
 
     def scale(self, tag: str, instances: int) -> None:
-        self._cli("scale", tag, str(instances))
+        self.cli("scale", tag, str(instances))
 
     def agents(self) -> dict[str, int]:
         return {name: each["pid"] for name, each in self.processes.items() if each["id"]}
 
     def delete(self, tag: str) -> None:
-        self._cli("delete", tag, "--yes")
+        self.cli("delete", tag, "--yes")
 
-    def revive(self, agent: str) -> None:
+    def revive(self, agent: str, **settings: object) -> None:
         """Works for the other daemons too, by role."""
         process = self.processes[agent]
+        env = os.environ | {f"UPKEEP_{name.upper()}": str(it) for name, it in settings.items()}
         with (self.directory / "cluster" / "logs" / f"{agent}.log").open("ab") as log:
-            # `upkeep dev` stops it with the rest.
-            process["pid"] = subprocess.Popen(process["command"], stdout=log, stderr=log).pid
+            # `upkeep dev` stops it with the rest, as long as its command is the same.
+            revived = subprocess.Popen(process["command"], env=env, stdout=log, stderr=log)
+        process["pid"] = revived.pid
         wait_for(f"{agent} to be healthy", lambda: self._is_healthy(agent))
 
     def proxy(self) -> int:
@@ -112,7 +114,7 @@ class Upkeep(Cluster, Proxy):
 
     def _push(self, tag: str, instances: int, arguments: list[str], *flags: str) -> None:
         source = ["--path", str(self.workload.package), "--command", self._command(arguments)]
-        self._cli("push", tag, *source, "--instances", str(instances), *flags)
+        self.cli("push", tag, *source, "--instances", str(instances), *flags)
 
     @staticmethod
     def _command(arguments: list[str]) -> str:
@@ -127,7 +129,7 @@ class Upkeep(Cluster, Proxy):
             return True
         return False
 
-    def _cli(self, *args: str) -> None:
+    def cli(self, *args: str) -> None:
         env = self._environment(self.info["api_url"])
         done = subprocess.run(
             [self.program, *args], env=env, capture_output=True, text=True, timeout=120

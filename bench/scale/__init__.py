@@ -1,0 +1,1 @@
+"""Scenarios on a fleet that exists only in Postgres and on the bus, which `bench/fleet` plays."""

@@ -1,0 +1,108 @@
+"""How fast a large cluster with a long history answers an operator, and at what cost to healing."""
+
+import math
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+from report import Measure, Samples
+from scale.console import Console
+from scale.rig import PER_APP, Rig, Shape, repair_times
+from systems.upkeep import Upkeep
+from waiting import require
+
+SHAPE = Shape("with history", 100_000)
+EVENTS = 1_000_000
+BIG_APP_INSTANCES = 10_000
+FAILING_APPS = 50
+WINDOW = 30
+LEAST_ROUNDS = 5
+TARGET_MS = 300
+
+# `app-1` is ordinary and `big-1` is as large as an app may be. `failing-1` crashes whenever it
+# starts, and has a fifth of all events. `too-large` fits no agent.
+COMMANDS = [
+    "why",
+    "why app-1",
+    "why big-1",
+    "why failing-1",
+    "why too-large",
+    "apps",
+    "app app-1",
+    "app big-1",
+    "events",
+    "events app-1",
+    "events failing-1",
+    "agents",
+]
+PAGES = [
+    "/console",
+    "/console/apps",
+    "/console/apps/app-1",
+    "/console/apps/big-1",
+    "/console/apps/failing-1",
+    "/console/agents/simulated-1",
+]
+
+
+def answers(upkeep: Upkeep, _rounds: int) -> Samples:
+    """Commands and console pages with 100,000 instances and a million events, during churn."""
+    rig = Rig(upkeep, SHAPE)
+    rig.clone("big", apps=1, instances=BIG_APP_INSTANCES)
+    rig.clone("failing", apps=FAILING_APPS)
+    rig.database.reserve_events(EVENTS)
+    with rig.running(events_kept=2 * EVENTS):
+        make_history(rig)
+        with rig.churning():
+            time.sleep(WINDOW)
+        alone = rig.fleet.timings()
+        with rig.churning():
+            samples = ask_continuously(rig)
+        asked = rig.fleet.timings()
+        require(rig.database.count_events() >= EVENTS, "the manager did not keep the events")
+        samples |= repair_times("left alone", alone, middle=1, tail=10)
+        samples |= repair_times("being asked", asked, middle=1, tail=10)
+        slowed = median(asked.exit_to_request) / median(alone.exit_to_request)
+        samples[Measure("median exit to START being asked, of that left alone", "x")] = [slowed]
+        return samples | rig.audit(failing=FAILING_APPS * PER_APP)
+
+
+def make_history(rig: Rig) -> None:
+    """Brings about real trouble, and fills the past with copies of the events that it causes."""
+    source = ["--path", str(rig.upkeep.workload.package), "--command", "true"]
+    rig.upkeep.cli("push", "too-large", *source, "--memory", "900G", "--no-route", "--no-wait")
+    rig.fleet.break_apps(rig.database.app_ids("failing"))
+    with rig.churning():
+        time.sleep(10)
+    rig.database.backfill_events(EVENTS, noisy="failing-1")
+    rig.wait_until_counted(SHAPE.instances - FAILING_APPS * PER_APP)
+    rig.say(f"{rig.database.count_events():,} events")
+
+
+def ask_continuously(rig: Rig) -> Samples:
+    """One question after another. One that fails counts as never answered."""
+    console = Console(rig.upkeep)
+    questions: dict[str, Callable[[], None]] = {
+        **{f"upkeep {words}": partial(rig.upkeep.cli, *words.split()) for words in COMMANDS},
+        **{f"GET {path}": partial(console.get, path) for path in PAGES},
+    }
+    times: dict[str, list[float]] = defaultdict(list)
+    end, rounds = time.monotonic() + WINDOW, 0
+    while rounds < LEAST_ROUNDS or time.monotonic() < end:
+        rounds += 1
+        for name, ask in questions.items():
+            if math.inf in times[name]:
+                continue
+            began = time.monotonic()
+            try:
+                ask()
+                times[name].append(time.monotonic() - began)
+            except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
+                rig.say(f"{name}: {error}")
+                times[name] = [math.inf]
+    samples = {Measure(name, "ms", limit=TARGET_MS): each for name, each in times.items()}
+    worst = max(map(max, times.values()))
+    return samples | {Measure("the slowest of all those", "ms", limit=TARGET_MS): [worst]}
