@@ -3,9 +3,6 @@
 import math
 import subprocess
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 from statistics import median
 
 from report import Measure, Samples
@@ -22,30 +19,35 @@ WINDOW = 30
 LEAST_ROUNDS = 5
 TARGET_MS = 300
 
+# Each command or page, with words that its answer must have: "I do not know" would be quick too.
 # `app-1` is ordinary and `big-1` is as large as an app may be. `failing-1` crashes whenever it
 # starts, and has a fifth of all events. `too-large` fits no agent.
-COMMANDS = [
-    "why",
-    "why app-1",
-    "why big-1",
-    "why failing-1",
-    "why too-large",
-    "apps",
-    "app app-1",
-    "app big-1",
-    "events",
-    "events app-1",
-    "events failing-1",
-    "agents",
-]
-PAGES = [
-    "/console",
-    "/console/apps",
-    "/console/apps/app-1",
-    "/console/apps/big-1",
-    "/console/apps/failing-1",
-    "/console/agents/simulated-1",
-]
+QUESTIONS = {
+    "why": "failing-",
+    "why app-1": " of 4",
+    "why big-1": " of ",
+    "why failing-1": "simulated instance has printed",
+    "why too-large": "memory",
+    "apps": "4/4",
+    "app app-1": "simulated-",
+    "app big-1": "simulated-",
+    "events": "crashed",
+    "events app-1": "crashed",
+    "events failing-1": "crashed",
+    "crashes failing-1": "status 1",
+    "agents": "simulated-",
+    "/console": "simulated-",
+    "/console?find=simulated-39": "agents/simulated-39",
+    "/console/apps": "app-1",
+    "/console/apps?find=too-large": "apps/too-large",
+    "/console/apps/app-1": "simulated-",
+    "/console/apps/big-1": "simulated-",
+    "/console/apps/big-1/logs": "simulated instance has printed",
+    "/console/apps/failing-1": "status 1",
+    "/console/apps/failing-1?window=168h": "status 1",
+    "/console/apps/failing-1/logs": "simulated instance has printed",
+    "/console/agents/simulated-1": "app-",
+}
 
 
 def answers(upkeep: Upkeep, _rounds: int) -> Samples:
@@ -85,24 +87,26 @@ def make_history(rig: Rig) -> None:
 def ask_continuously(rig: Rig) -> Samples:
     """One question after another. One that fails counts as never answered."""
     console = Console(rig.upkeep)
-    questions: dict[str, Callable[[], None]] = {
-        **{f"upkeep {words}": partial(rig.upkeep.cli, *words.split()) for words in COMMANDS},
-        **{f"GET {path}": partial(console.get, path) for path in PAGES},
-    }
-    times: dict[str, list[float]] = defaultdict(list)
+
+    def time_of(question: str) -> float:
+        began = time.monotonic()
+        try:
+            is_page = question.startswith("/")
+            answer = console.get(question) if is_page else rig.upkeep.cli(*question.split())
+            took = time.monotonic() - began
+            require(QUESTIONS[question] in answer, f"unexpected answer: {answer[:500]}")
+        except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
+            rig.say(f"{question}: {error}")
+            return math.inf
+        return took
+
+    times: dict[str, list[float]] = {question: [] for question in QUESTIONS}
     end, rounds = time.monotonic() + WINDOW, 0
     while rounds < LEAST_ROUNDS or time.monotonic() < end:
         rounds += 1
-        for name, ask in questions.items():
-            if math.inf in times[name]:
-                continue
-            began = time.monotonic()
-            try:
-                ask()
-                times[name].append(time.monotonic() - began)
-            except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
-                rig.say(f"{name}: {error}")
-                times[name] = [math.inf]
+        for question, so_far in times.items():
+            if math.inf not in so_far:
+                so_far.append(time_of(question))
     samples = {Measure(name, "ms", limit=TARGET_MS): each for name, each in times.items()}
     worst = max(map(max, times.values()))
     return samples | {Measure("the slowest of all those", "ms", limit=TARGET_MS): [worst]}

@@ -4,6 +4,7 @@ import urllib.request
 from urllib.parse import urlencode
 
 from systems.upkeep import Upkeep
+from waiting import require
 
 
 class Console:
@@ -12,16 +13,15 @@ class Console:
         self._browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
         self._is_logged_in = False
 
-    def get(self, path: str) -> None:
+    def get(self, path: str) -> str:
         if not self._is_logged_in:
             self._open("/console/login", urlencode({"token": self._token}).encode())
             self._is_logged_in = True
-        # The login page would be quick to come, and prove nothing.
-        if (reached := self._open(path)) != self._origin + path:
-            raise RuntimeError(f"it led to {reached}")
+        reached, page = self._open(path)
+        require(reached == self._origin + path, f"it led to {reached}")
+        return page
 
-    def _open(self, path: str, form: bytes | None = None) -> str:
+    def _open(self, path: str, form: bytes | None = None) -> tuple[str, str]:
         request = urllib.request.Request(self._origin + path, form, {"Origin": self._origin})
         with self._browser.open(request, timeout=60) as response:
-            response.read()
-            return str(response.url)
+            return response.url, response.read().decode()

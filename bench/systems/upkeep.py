@@ -129,13 +129,14 @@ class Upkeep(Cluster, Proxy):
             return True
         return False
 
-    def cli(self, *args: str) -> None:
+    def cli(self, *args: str) -> str:
         env = self._environment(self.info["api_url"])
         done = subprocess.run(
             [self.program, *args], env=env, capture_output=True, text=True, timeout=120
         )
         if done.returncode:
             raise RuntimeError(f"`upkeep {args[0]}` failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
 
     @staticmethod
     def _show_logs(state: Path) -> None:

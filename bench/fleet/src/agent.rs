@@ -38,7 +38,7 @@ pub struct Instance {
 
 pub struct Agent {
     number: usize,
-    id: AgentId,
+    pub id: AgentId,
     /// `None` for a baseline DEA.
     cluster: Option<ClusterId>,
     stamp: Stamp,

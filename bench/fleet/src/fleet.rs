@@ -44,13 +44,13 @@ pub struct Fleet {
     /// When the next crash is due, and the time between two.
     churn: Option<(Duration, Duration)>,
     broken: HashSet<AppId>,
-    door: Door,
+    doors_url: String,
     pub ledger: Ledger,
     pub outbox: Outbox,
 }
 
 impl Fleet {
-    pub fn new(args: &Args, agents: Vec<Agent>, door: Door) -> Fleet {
+    pub fn new(args: &Args, agents: Vec<Agent>, doors_url: String) -> Fleet {
         let mut ledger = Ledger::default();
         ledger.sound_apps.extend(agents.iter().flat_map(Agent::live).map(|it| it.droplet.clone()));
         let mut fleet = Fleet {
@@ -59,7 +59,7 @@ impl Fleet {
             pulse: args.pulse.into(),
             churn: None,
             broken: HashSet::new(),
-            door,
+            doors_url,
             ledger,
             outbox: Outbox::default(),
         };
@@ -225,7 +225,10 @@ impl Fleet {
             ToAgent::Stop(filter) => self.stop(now, number, &filter),
             ToAgent::Sync => agent.heartbeat(out),
             ToAgent::Verdict(verdict) => agent.accept_verdict(&verdict.instance, out),
-            ToAgent::Ping => out.reply(number, to, &self.door),
+            ToAgent::Ping => {
+                let url = format!("{}/{}", self.doors_url, agent.id);
+                out.reply(number, to, &Door { url, credentials: Default::default() });
+            }
             _ => return false,
         }
         true
