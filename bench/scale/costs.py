@@ -47,9 +47,8 @@ def million(upkeep: Upkeep, _rounds: int) -> Samples:
     def note(name: str, unit: str, value: float, limit: float | None = None) -> None:
         samples[Measure(f"{shape}: {name}", unit, limit=limit)] = [value]
 
-    with (rig := Rig(upkeep, shape)).running(
-        start_rate=shape.instances, start_burst=shape.instances
-    ):
+    rig = Rig(upkeep, shape)
+    with rig.running(start_rate=shape.instances, start_burst=shape.instances):
         note("cold start to a trusted view", "s", rig.cold_start, limit=shape.timeout + 5)
         rig.settle()
         note("manager CPU steady, of a core", "%", rig.cpu_shares(WINDOW)[MANAGER], limit=25)
@@ -61,15 +60,15 @@ def million(upkeep: Upkeep, _rounds: int) -> Samples:
 
         rig.say(f"silencing {doomed} agents")
         rig.fleet.silence(doomed)
-        is_repaired = rig.is_repaired_within(shape.timeout + PATIENCE_AFTER_LOSS)
-        timings, unreplaced = rig.fleet.timings(), rig.fleet.counts()["unreplaced"]
+        rig.await_repairs(shape.timeout + PATIENCE_AFTER_LOSS)
+        timings = rig.fleet.timings()
         # Detection is counted from when it is due, so a manager gains nothing by being late.
         first = (timings.silence_to_first_request or math.inf) - shape.timeout
-        last = (is_repaired and timings.silence_to_last_start or math.inf) - shape.timeout
+        last = math.inf if timings.unreplaced else timings.silence_to_last_start or math.inf
         loss = f"{doomed:,} agents lost"
         note(f"{loss}, timeout to the first START", "s", first)
-        note(f"{loss}, timeout to the last placed", "s", last, limit=10)
-        note(f"{loss}, not replaced in {PATIENCE_AFTER_LOSS} s", "", unreplaced, limit=0)
+        note(f"{loss}, timeout to the last placed", "s", last - shape.timeout, limit=10)
+        note(f"{loss}, not replaced in {PATIENCE_AFTER_LOSS} s", "", timings.unreplaced, limit=0)
         return samples | rig.audit(lost_agents=doomed)
 
 

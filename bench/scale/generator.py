@@ -18,6 +18,8 @@ class Timings:
     silence_to_first_request: float | None
     silence_to_last_start: float | None
     lag: float
+    unreplaced: int
+    """How many instances have no time yet."""
 
 
 class Generator:
@@ -39,7 +41,7 @@ class Generator:
 
     def timings(self) -> Timings:
         """Since they were last asked for."""
-        return Timings(**self._order("timings"))
+        return Timings(**self._order("timings"), unreplaced=self.counts()["unreplaced"])
 
     @contextmanager
     def holding(self) -> Iterator[dict[str, int]]:

@@ -19,7 +19,7 @@ from report import Measure, Samples
 from scale.database import Database
 from scale.generator import Generator, Timings, generating
 from systems.upkeep import Upkeep
-from waiting import require, wait_for
+from waiting import wait_for
 
 MANAGER, CONTROLLER, NATS = "health-manager", "cloud-controller", "nats"
 PER_APP = 4
@@ -126,17 +126,17 @@ class Rig:
 
     @contextmanager
     def churning(self) -> Iterator[None]:
-        """Ends once all that crashed is replaced, with only those repairs in `fleet.timings`."""
+        """Ends once all that crashed is replaced, or after 90 s more. Resets `fleet.timings`."""
         self.fleet.timings()
         self.fleet.churn(CHURN * self.shape.instances)
         yield
         self.fleet.churn(0)
-        require(self.is_repaired_within(90), f"crashes went unrepaired: {self.fleet.counts()}")
+        self.await_repairs(90)
 
-    def is_repaired_within(self, seconds: float) -> bool:
+    def await_repairs(self, seconds: float) -> None:
+        """A cluster that falls behind is a result, and `fleet.timings` shows it."""
         with suppress(TimeoutError):
-            return wait_for("repairs", lambda: not self.fleet.counts()["unreplaced"], seconds, 0.2)
-        return False
+            wait_for("repairs", lambda: not self.fleet.counts()["unreplaced"], seconds, 0.2)
 
     def audit(self, lost_agents: int = 0, failing: int = 0) -> Samples:
         """Compares the manager's figures with what was sent. `failing` instances may be down."""
@@ -213,8 +213,10 @@ def another(upkeep: Upkeep) -> Upkeep:
 
 def repair_times(label: str, timings: Timings, middle: float | None, tail: float) -> Samples:
     """With the targets for the median and the 99th percentile, in milliseconds."""
-    requests, starts = timings.exit_to_request, timings.exit_to_start
+    starts = timings.exit_to_start + [math.inf] * timings.unreplaced
+    requests = timings.exit_to_request + [math.inf] * (len(starts) - len(timings.exit_to_request))
     return {
+        Measure(f"{label}: crashes left unrepaired", "", limit=0): [timings.unreplaced],
         Measure(f"{label}: exit to START, median", "ms", limit=middle): [median(requests)],
         Measure(f"{label}: exit to START, p99", "ms", limit=tail): [p99(requests)],
         Measure(f"{label}: exit to the agent's start, median", "ms"): [median(starts)],
