@@ -81,12 +81,13 @@ need_registry() {
     ! docker --host unix:///var/run/docker.sock version &>/dev/null || need docker-registry
 }
 
-# build_upkeep [FLAG...]: builds the binary and prints its path. Cargo knows it best: the target
+# build_binary NAME [FLAG...]: builds the binary and prints its path. Cargo knows it best: the target
 # folder can be moved by a variable or by any of several config files.
-build_upkeep() {
-    cargo build --manifest-path "$repo/Cargo.toml" "$@" --locked --package upkeep \
+build_binary() {
+    cargo build --manifest-path "$repo/Cargo.toml" "${@:2}" --locked --package "$1" \
         --message-format json-render-diagnostics |
-        sed -n 's|.*"executable":"\([^"]*/upkeep\)".*|\1|p'
+        sed -n 's|.*"executable":"\([^"]*/'"$1"'\)".*|\1|p'
 }
 
+build_upkeep() { build_binary upkeep "$@"; }
 build_release() { build_upkeep --release; }
