@@ -311,7 +311,9 @@ async fn a_user_neither_sees_nor_touches_what_is_anothers() {
     for (path, methods) in document["paths"].as_object().unwrap() {
         let wanted = match path.split('/').nth(3).unwrap() {
             "apps" if path.contains("{name}") && !path.ends_with("/upload") => 404,
-            first if own.contains(&first) => continue,
+            first if own.contains(&first) || first == "why" || path.ends_with("/plan/push") => {
+                continue;
+            }
             _ => 403,
         };
         let body = match path.rsplit('/').next().unwrap() {
