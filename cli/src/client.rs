@@ -127,13 +127,18 @@ impl Client {
     }
 
     pub async fn apps(&self) -> anyhow::Result<Vec<App>> {
+        self.apps_up_to(usize::MAX).await
+    }
+
+    /// In whole pages, the oldest first.
+    pub async fn apps_up_to(&self, enough: usize) -> anyhow::Result<Vec<App>> {
         let mut apps = Vec::<App>::new();
         loop {
             let query = AppQuery { after: apps.last().and_then(|app| app.id.row()), limit: None };
             let page: Vec<App> = self.get("/apps").query(&query).send().await?;
             let is_last = page.len() < AppQuery::MAX_LIMIT as usize;
             apps.extend(page);
-            if is_last {
+            if is_last || apps.len() >= enough {
                 return Ok(apps);
             }
         }

@@ -42,7 +42,7 @@ enum Command {
     /// Print the upkeep.yml that means the same as another platform's file
     Convert(convert::Args),
     /// List the apps
-    Apps(output::Format),
+    Apps(apps::ListArgs),
     /// Show an app, and the state of each of its instances
     App(apps::ShowArgs),
     /// Say what is wrong, what upkeep did, what it will do next, and what you can do
@@ -181,7 +181,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Push(args) => push::run(args).await,
         Command::Plan(args) => plan::run(args).await,
         Command::Convert(args) => convert::run(args),
-        Command::Apps(format) => apps::list(format).await,
+        Command::Apps(args) => apps::list(args).await,
         Command::App(args) => apps::show(args).await,
         Command::Why(args) => why::run(args).await,
         Command::Scale(args) => changes::scale(args).await,

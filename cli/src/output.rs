@@ -19,7 +19,10 @@ pub struct Format {
 
 fn inert(text: impl Display) -> String {
     let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
-    console::strip_ansi_codes(&text.to_string()).replace('\r', "").replace(is_unsafe, "\u{fffd}")
+    match text.to_string() {
+        text if !text.contains(is_unsafe) => text,
+        text => console::strip_ansi_codes(&text).replace('\r', "").replace(is_unsafe, "\u{fffd}"),
+    }
 }
 
 /// A result, on standard output.
@@ -82,11 +85,16 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| inert(cell).replace('\n', " "))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    say(table.trim_fmt())
+    let mut table = tabwriter::TabWriter::new(Vec::new());
+    for row in [header.map(String::from)].into_iter().chain(rows) {
+        writeln!(table, "{}", row.map(|cell| inert(cell).replace(['\n', '\t'], " ")).join("\t"))?;
+    }
+    let text = table.into_inner().map_err(io::Error::other)?;
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    String::from_utf8_lossy(&text)
+        .lines()
+        .try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+    out.flush()
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -20,6 +20,9 @@ const COUNTED_SUBJECTS: [(&str, &str); 6] = [
     (subject::HEALTH, "healthmanager_health_request_msgs_received"),
 ];
 
+/// The loop does nothing else while it lists them.
+const APPS_LISTED: usize = 10_000;
+
 /// Closer together where recoveries gather: just past an agent's timeout, and the longest back-off.
 const RECOVERY_SECONDS: &[f64] = &[
     0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 6.0, 7.5, 10.0, 15.0, 30.0, 60.0,
@@ -105,7 +108,7 @@ impl Counters {
         report.labelled_gauge("info.{partition}", "Always 1.", self.partition.as_str(), 1);
         report.list("users", || users.iter().map(|name| json!({"email": name})));
         report.list("apps", || {
-            manager.apps().map(|(id, app)| {
+            manager.apps().take(APPS_LISTED).map(|(id, app)| {
                 json!({
                     "droplet_id": id, "state": app.state, "name": app.name,
                     "user": app.owner, "instances": app.instances,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_api::{Agent, App, AppDetail, Crash, Slot};
+use upkeep_api::{Agent, App, AppDetail, AppQuery, Crash, Slot};
 use upkeep_model::{Enforcement, Enforcer, Limits, Megabytes, Process, Span, spec::AppName};
 
 use crate::{
@@ -20,8 +20,18 @@ pub struct ShowArgs {
     pub format: Format,
 }
 
-pub async fn list(format: Format) -> anyhow::Result<()> {
-    let mut apps = Client::current()?.apps().await?;
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Also past the first 1,000. --json always does
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn list(ListArgs { all, format }: ListArgs) -> anyhow::Result<()> {
+    let enough = if all || format.json { usize::MAX } else { AppQuery::MAX_LIMIT as usize };
+    let mut apps = Client::current()?.apps_up_to(enough).await?;
     apps.sort_by(|a, b| a.name.cmp(&b.name));
     if apps.iter().any(|app| app.running.is_none()) {
         note(NO_MANAGER);
@@ -44,7 +54,11 @@ pub async fn list(format: Format) -> anyhow::Result<()> {
             joined(&app.routes),
         ]
     });
-    Ok(table(["NAME", "STATE", "RUNNING", "RELEASE", "ROUTES"], rows)?)
+    table(["NAME", "STATE", "RUNNING", "RELEASE", "ROUTES"], rows)?;
+    if apps.len() >= enough {
+        note(format_args!("These are the {enough} oldest. `upkeep apps --all` lists every app."));
+    }
+    Ok(())
 }
 
 fn state(app: &App) -> String {

@@ -62,7 +62,10 @@ fn of_cluster(why: &ClusterWhy) -> Vec<String> {
         lines.push(labelled("More", format!("upkeep why {}", app.app)));
     }
     if let more @ 1.. = (why.troubled_apps as usize).saturating_sub(why.apps.len()) {
-        lines.extend([String::new(), format!("And {more} more; `upkeep apps` lists them all.")]);
+        lines.extend([
+            String::new(),
+            format!("And {more} more; `upkeep apps --all` lists them all."),
+        ]);
     }
     for suspect in &why.suspects {
         lines.extend([String::new(), suspect.what.clone(), labelled("Apps", list(&suspect.apps))]);

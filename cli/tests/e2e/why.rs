@@ -194,7 +194,7 @@ async fn canaries_and_a_halt(cluster: &Cluster) {
     let pace = "instances: 2\nrollout: {canaries: 1, min_healthy: 1s, auto_revert: false}";
     cluster.admit("bird", &[IDLER, pace]).await.settled(&[]).await;
     cluster.app_where("bird", "a proven release", |it| it.app.rollout.is_none()).await;
-    cluster.ok(&["restart", "bird"]).await;
+    cluster.ok(&["env", "bird", "SONG=new"]).await;
     says(cluster, "bird", Cause::AwaitsPromotion, Health::Changing, &["upkeep promote bird"]).await;
     cluster.admit("bird", &["routes: []\ncommand: exit 1", pace]).await;
     let parts = ["release 3 is halted (index 0 crashed 3 times", "Release 1 serves on"];

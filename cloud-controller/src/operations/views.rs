@@ -69,7 +69,11 @@ impl User {
         let limit = query.limit.unwrap_or(u32::MAX).min(api::AppQuery::MAX_LIMIT);
         let page = Page { after: query.after.unwrap_or(0), limit };
         let rows = store.apps_of(owner, &args.partition, page).await?.into_iter();
-        rows.map(|row| Ok(row.decode().map_err(upkeep_store::Error::from)?)).collect()
+        let decode =
+            || rows.map(|row| Ok(row.decode().map_err(upkeep_store::Error::from)?)).collect();
+        // Starts wait while this thread is busy.
+        let decoded = tokio::task::spawn_blocking(decode).await;
+        decoded.map_err(|error| Error::Unavailable(error.to_string()))?
     }
 
     pub async fn app(&self, name: &AppName) -> Result<api::AppDetail> {

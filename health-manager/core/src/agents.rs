@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use upkeep_model::{Agenda, AgentId, AppId, Event, Happening, Span, StartReason, Time};
 use upkeep_protocol::{Message, Pulse, Stamp, ToAgent};
 
@@ -13,7 +14,7 @@ const PULL_TIMEOUT: Span = Span::secs(1);
 
 #[derive(Default)]
 pub struct Agents {
-    roster: BTreeMap<AgentId, Agent>,
+    roster: IndexMap<AgentId, Agent>,
     /// Those of which we may have missed a change.
     behind: BTreeSet<AgentId>,
     to_pull: BTreeSet<AgentId>,
@@ -68,7 +69,7 @@ impl Agents {
 
     /// Also gives the roster's own copy of the id, for all its instances to share.
     pub fn get_mut(&mut self, id: &AgentId) -> Option<(AgentId, &mut Agent)> {
-        self.roster.range_mut(id..=id).next().map(|(id, agent)| (id.clone(), agent))
+        self.roster.get_full_mut(id).map(|(_, id, agent)| (id.clone(), agent))
     }
 
     /// In order, beginning at `from`. It may name some that the agent no longer holds.
@@ -180,7 +181,7 @@ impl Agents {
         self.stop_doubting(id);
         self.deadlines.set(id, None);
         self.overdue.remove(id);
-        self.roster.remove(id)
+        self.roster.swap_remove(id)
     }
 
     pub fn review_overdue(&mut self, now: Time) {

@@ -226,9 +226,18 @@ impl Tracked {
     }
 }
 
-pub fn at_index(instances: &[Instance], index: Index) -> &[Instance] {
-    let rest = &instances[instances.partition_point(|other| other.index < index)..];
-    &rest[..rest.partition_point(|other| other.index == index)]
+pub fn at_index(mut instances: &[Instance], index: Index) -> &[Instance] {
+    take_index(&mut instances, index)
+}
+
+/// Moves `rest` past them, so that a walk over rising indices needs no search.
+pub fn take_index<'a>(rest: &mut &'a [Instance], index: Index) -> &'a [Instance] {
+    if rest.first().is_some_and(|first| first.index < index) {
+        *rest = &rest[rest.partition_point(|other| other.index < index)..];
+    }
+    let copies;
+    (copies, *rest) = rest.split_at(rest.iter().take_while(|it| it.index == index).count());
+    copies
 }
 
 /// The instance that fills an index, out of all that are at it.
@@ -236,6 +245,9 @@ pub fn at_index(instances: &[Instance], index: Index) -> &[Instance] {
 /// A copy that was told to stop never wins against one that was not, or both could go. The last
 /// tie-break is the id, on which any two leaders agree.
 pub fn keeper<'a>(copies: &'a [Instance], desired: &Desired) -> Option<&'a Instance> {
+    if let [only] = copies {
+        return only.can_fill(desired).then_some(only);
+    }
     copies.iter().filter(|copy| copy.can_fill(desired)).min_by_key(|copy| {
         let stop_sent = matches!(copy.fate, Fate::StopSent(_));
         (

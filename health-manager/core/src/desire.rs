@@ -14,6 +14,12 @@ impl Manager {
         }
     }
 
+    pub(crate) fn on_loaded(&mut self, now: Time) {
+        (self.loaded, self.swept_at) = (true, now);
+        let unread = self.apps.iter().filter(|(_, app)| app.stored.is_none());
+        self.out.extend(unread.map(|(id, _)| Action::Read(id.clone())));
+    }
+
     pub(crate) fn on_paused(&mut self, paused: bool) {
         if std::mem::replace(&mut self.paused, paused) != paused {
             self.dirty.extend(self.apps.keys().cloned());

@@ -96,7 +96,7 @@ impl Tracked {
 
 impl Manager {
     pub(crate) fn unusual_apps(&self) -> impl Iterator<Item = (&AppId, &Tracked)> {
-        self.unusual.iter().filter_map(|id| Some((id, self.apps.get(id)?.as_ref())))
+        self.unusual.iter().filter_map(|id| Some((id, self.apps.get(id)?)))
     }
 
     pub(crate) fn troubled(&self, now: Time, owner: Option<&str>) -> Troubled {

@@ -33,6 +33,7 @@ use std::{
     sync::Arc,
 };
 
+use indexmap::IndexMap;
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use upkeep_model::{
     Agenda, AgentId, AppId, Claim, Desired, Epoch, Event, Index, Revision, SlotRecord, Span, Time,
@@ -140,7 +141,8 @@ type Claims = BTreeMap<Index, Claim>;
 pub struct Manager {
     config: Config,
     rng: Xoshiro256PlusPlus,
-    apps: BTreeMap<AppId, Box<Tracked>>,
+    /// Hashed, yet in an order that depends only on the inputs.
+    apps: IndexMap<AppId, Tracked>,
     /// One copy of each name, for all its apps to share.
     owners: BTreeSet<Arc<str>>,
     loaded: bool,
@@ -183,7 +185,7 @@ impl Manager {
             starts: Starts::new(&config, now),
             config,
             rng,
-            apps: BTreeMap::new(),
+            apps: IndexMap::new(),
             owners: BTreeSet::new(),
             loaded: false,
             swept_at: now,
@@ -267,7 +269,7 @@ impl Manager {
                 self.idleness.on_stored(&id, &stored);
                 self.on_stored(now, id, stored);
             }
-            Input::Loaded => (self.loaded, self.swept_at) = (true, now),
+            Input::Loaded => self.on_loaded(now),
             Input::Swept(rows) => self.on_swept(now, rows),
             Input::SweptAll => self.on_swept_all(),
             Input::Paused(paused) => self.on_paused(paused),

@@ -1,6 +1,6 @@
 //! Heartbeats and exits become the picture of what runs. Nothing is decided here.
 
-use std::{collections::BTreeSet, num::NonZeroU32};
+use std::{collections::HashSet, num::NonZeroU32};
 
 use upkeep_model::{AgentId, AppId, Index, InstanceId, Partition, StartReason, Time, Version};
 use upkeep_protocol::{
@@ -54,11 +54,14 @@ impl Manager {
         known.of_other_cluster = listing.cluster.is_some_and(|id| id != self.config.cluster);
         let sender = if known.of_other_cluster { Sender::OtherCluster } else { Sender::Ours };
         if listing.complete {
-            let listed: BTreeSet<&InstanceId> = entries.iter().map(|e| &e.instance).collect();
-            for app in std::mem::take(&mut known.apps) {
+            let listed: HashSet<&InstanceId> = entries.iter().map(|e| &e.instance).collect();
+            let apps = entries.iter().map(|entry| entry.droplet.clone()).collect();
+            for app in std::mem::replace(&mut known.apps, apps) {
                 let why = StartReason::InstanceGone;
                 self.drop_instances(&app, &agent, &why, |id| !listed.contains(id));
             }
+        } else {
+            known.apps.extend(entries.iter().map(|entry| entry.droplet.clone()));
         }
         if let (Sender::Ours, Some(&obeyed)) = (sender, listing.epochs.get(&self.config.partition))
         {
@@ -71,7 +74,7 @@ impl Manager {
     }
 
     fn on_entry(&mut self, now: Time, entry: Entry, witness: &Witness) {
-        let (id, app) = self.track_instance_of(&entry.droplet, witness);
+        let app = self.track(&entry.droplet);
         let known = app.desired().map(|desired| desired.revision);
         let newer =
             entry.revision.filter(|_| witness.sender == Sender::Ours && entry.revision > known);
@@ -90,7 +93,9 @@ impl Manager {
         let mut is_unusual = instance.health().is_some() || entry.condition.is_some();
         let health = entry.condition.filter(|_| !hearsay).map(|it| Health::heard(now, *it, plea));
         instance.sender = witness.sender;
-        instance.agent.clone_from(&witness.agent);
+        if instance.agent != witness.agent {
+            instance.agent.clone_from(&witness.agent);
+        }
         instance.on_prod_agent = witness.prod;
         instance.pid = entry.pid.and_then(NonZeroU32::new);
         instance.port = entry.port;
@@ -123,7 +128,7 @@ impl Manager {
             instance.since = now;
         }
         if changed || contested || is_unusual {
-            self.dirty.insert(id);
+            self.dirty.insert(entry.droplet);
         }
     }
 
@@ -145,7 +150,10 @@ impl Manager {
         if !self.is_ours_to_judge(EXITED, &exited.cc_partition, hearsay) {
             return;
         }
-        let (id, app) = self.track_instance_of(&exited.droplet, &witness);
+        if let Some((_, agent)) = witness.agent.as_ref().and_then(|it| self.agents.get_mut(it)) {
+            agent.apps.insert(exited.droplet.clone());
+        }
+        let app = self.track(&exited.droplet);
         let (instance, is_new) =
             app.instance(now, exited.index, &exited.instance, &exited.version, &witness);
         let doubted = instance.agent.clone().filter(|_| hearsay && instance.sender == Sender::Ours);
@@ -159,7 +167,7 @@ impl Manager {
             return;
         }
         instance.end(now, &exited, is_new);
-        self.dirty.insert(id);
+        self.dirty.insert(exited.droplet);
         if let Some(agent) = doubted {
             // Someone else speaks for our agent. We act on it, and ask the agent too.
             self.agents.doubt(&agent);
@@ -185,20 +193,12 @@ impl Manager {
         ours
     }
 
-    /// Also gives the map's own copy of the id, so that there is only ever one.
-    fn track_instance_of(&mut self, id: &AppId, witness: &Witness) -> (AppId, &mut Tracked) {
-        let entry = self.apps.entry(id.clone());
-        let id = entry.key().clone();
-        if !matches!(witness.sender, Sender::Baseline { .. })
-            && let Some((_, agent)) = witness.agent.as_ref().and_then(|a| self.agents.get_mut(a))
-        {
-            agent.apps.insert(id.clone());
-        }
-        let app = entry.or_insert_with(|| {
-            self.out.push(Action::Read(id.clone()));
-            Box::default()
-        });
-        (id, app)
+    fn track(&mut self, id: &AppId) -> &mut Tracked {
+        self.apps.entry(id.clone()).or_insert_with(|| {
+            // The first load is about to bring it, or else its end asks.
+            self.out.extend(self.loaded.then(|| Action::Read(id.clone())));
+            Tracked::default()
+        })
     }
 
     /// Drops those of an agent's instances of one app that `chosen` picks, and counts the live ones.
@@ -260,6 +260,12 @@ impl Tracked {
                 port: None,
                 fate: Fate::Keep,
             };
+            // Most apps have a few, and doubling would leave half of the fleet's room unused.
+            if self.instances.len() == self.instances.capacity() {
+                let wanted = self.desired().map_or(0, |it| it.wanted() as usize);
+                let missing = wanted.saturating_sub(self.instances.len()).min(64);
+                self.instances.reserve_exact(missing.max(2).max(self.instances.len() / 8));
+            }
             self.instances.insert(at, instance);
         }
         (&mut self.instances[found.unwrap_or_else(|at| at)], found.is_err())

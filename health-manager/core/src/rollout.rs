@@ -97,7 +97,11 @@ impl Tracked {
 
     /// What a user is shown for an index, and what the figures count.
     pub fn occupant(&self, index: Index) -> Occupant<'_> {
-        let (copies, slot) = (at_index(&self.instances, index), self.slots.get(&index));
+        self.occupant_among(index, at_index(&self.instances, index))
+    }
+
+    pub fn occupant_among<'a>(&'a self, index: Index, copies: &'a [Instance]) -> Occupant<'a> {
+        let slot = self.slots.get(&index);
         let kept = |desired: Option<&Desired>| keeper(copies, desired?);
         let instance = kept(self.desired()).filter(|_| !slot.is_some_and(Slot::has_succeeded));
         let is_wanted = self.desired().is_some_and(|desired| desired.wants(index));

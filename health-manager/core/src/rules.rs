@@ -81,7 +81,7 @@ impl Manager {
         if !claims.is_empty() {
             self.claims.insert(id.clone(), claims);
         } else if is_history && app.instances.is_empty() && app.ahead.is_none() {
-            self.apps.remove(id);
+            self.apps.swap_remove(id);
             self.unusual.remove(id);
         }
     }
@@ -128,7 +128,7 @@ impl Pass<'_> {
         self.keep_to_one(app, claims);
     }
 
-    /// Keeps one release running at `indices`.
+    /// Keeps one release running at `indices`, which rise.
     fn heal(
         &mut self,
         instances: &mut Vec<Instance>,

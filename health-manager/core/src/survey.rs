@@ -1,5 +1,5 @@
-//! Figures that are found by one walk over the apps when somebody asks, so that no app has to carry
-//! them. A healthy app costs the walk a few comparisons.
+//! Figures that are found when somebody asks, so that no app has to carry them. Only unusual apps
+//! can add to them.
 
 use std::collections::BinaryHeap;
 
@@ -9,6 +9,9 @@ use crate::{
     Census, Manager,
     app::{Fate, Step, Tracked},
 };
+
+/// To fill the room that troubled apps leave.
+const USUAL_APPS_CONSIDERED: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Survey<'a> {
@@ -49,7 +52,9 @@ impl Manager {
     pub fn survey(&self, limit: usize) -> Survey<'_> {
         let mut survey = Survey::default();
         let mut chosen = BinaryHeap::new();
-        for (id, app) in &self.apps {
+        let usual = self.apps.iter().take(USUAL_APPS_CONSIDERED.max(limit));
+        let usual = usual.filter(|(id, _)| !self.unusual.contains(id));
+        for (id, app) in self.unusual_apps().chain(usual) {
             survey.count_waits(app);
             if app.desired().is_some_and(|desired| desired.state != AppState::Deleted) {
                 let rank = (condition(app), id);

@@ -49,7 +49,7 @@ impl Census {
     pub(crate) fn take(app: &Tracked, paused: bool) -> Census {
         let (instances, slots, desired) = (&app.instances, &app.slots, app.desired());
         let indices = instances.chunk_by(|a, b| a.index == b.index);
-        let occupants = indices.map(|copies| app.occupant(copies[0].index));
+        let occupants = indices.map(|copies| app.occupant_among(copies[0].index, copies));
         let keepers = occupants
             .filter(|it| !it.slot.is_some_and(Slot::is_finished))
             .filter_map(|it| it.instance);
@@ -62,8 +62,8 @@ impl Census {
                 let shown = app.occupant(index);
                 shown.instance.is_none() && shown.slot.is_some_and(|it| std::ptr::eq(it, slot))
             };
-            let needs = app.all_slots().filter(is_shown).filter_map(|(_, slot)| slot.need.as_ref());
-            needs.filter(|need| test(need)).count() as i32
+            let chosen = app.all_slots().filter(|(_, slot)| slot.need.as_ref().is_some_and(test));
+            chosen.filter(is_shown).count() as i32
         };
         let finished = slots.values().filter(|slot| slot.is_finished()).count() as i32;
         Census {

@@ -75,7 +75,7 @@ impl Manager {
             self.ignore(subject, format!("this manager knows no app {id}"));
             return None;
         }
-        self.apps.get(id).map(Box::as_ref)
+        self.apps.get(id)
     }
 
     fn status(&mut self, query: &StatusQuery) -> Option<StatusAnswer> {
@@ -115,9 +115,7 @@ impl Manager {
                 self.apps.get(&app).map(|app| self.view(now, app, from)).unwrap_or_default(),
             ),
             Query::Running(apps) => Answer::Running(
-                apps.iter()
-                    .map(|id| self.apps.get(id).map(|app| tally(app)).unwrap_or_default())
-                    .collect(),
+                apps.iter().map(|id| self.apps.get(id).map(tally).unwrap_or_default()).collect(),
             ),
             Query::Diagnose(app) => Answer::Diagnosis(
                 self.apps.get(&app).map(|app| self.diagnose(now, app)).unwrap_or_default(),

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use ecow::EcoString;
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 
@@ -39,8 +40,9 @@ fn digest(text: &str) -> Result<(), String> {
 }
 
 checked_text!(
-    /// Never reused. Ours are the decimal row ids of Postgres.
-    AppId, opaque
+    /// Never reused. Ours are the decimal row ids of Postgres, which are short enough to be held
+    /// inline: no allocation, and no pointer to follow in a map of them.
+    AppId(EcoString), opaque
 );
 checked_text!(
     /// One run of one index, chosen by its agent.
@@ -72,7 +74,7 @@ checked_text!(
 );
 checked_text!(
     /// A shard of the apps, with a leading manager of its own.
-    Partition, token
+    Partition(EcoString), token
 );
 checked_text!(
     /// An app's secrets as they were at one time. Random, so it says nothing about them.
@@ -120,7 +122,7 @@ impl SecretsId {
 
 impl AppId {
     pub fn from_row(id: i64) -> Self {
-        Self(id.to_string().into())
+        Self(ecow::eco_format!("{id}"))
     }
 
     /// `None` for an id that no row can have, `007` included.

@@ -58,9 +58,25 @@ macro_rules! scalar {
 /// `deserialize_str` takes YAML's `007` or `3.11` as written, and JSON's numbers not at all.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr $(, $read:ident)?) => {
+        $crate::scalar::checked_text!($(#[$doc])* $name(std::sync::Arc<str>), $check $(, $read)?);
+    };
+    ($(#[$doc:meta])* $name:ident($text:ty), $check:expr $(, $read:ident)?) => {
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(std::sync::Arc<str>);
+        #[derive(Clone, Eq, PartialOrd, Ord)]
+        pub struct $name($text);
+
+        // Most that are equal are clones, whose text need not be fetched from memory.
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                std::ptr::eq(self.as_str(), other.as_str()) || self.0 == other.0
+            }
+        }
+
+        impl std::hash::Hash for $name {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                self.as_str().hash(state);
+            }
+        }
 
         impl $name {
             pub fn as_str(&self) -> &str {

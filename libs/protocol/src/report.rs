@@ -154,13 +154,18 @@ pub enum ExitReason {
 }
 
 impl Heartbeat {
-    /// Reads each entry by itself, so that a bad one costs nothing but itself.
     pub(crate) fn decode(payload: &[u8]) -> Result<Heartbeat, String> {
-        let Heartbeat::<&RawValue> { dea, prod, droplets: raw, mut upkeep, .. } =
-            from_json(payload)?;
-        if upkeep.is_some() && dea.is_none() {
+        let heartbeat = serde_json::from_slice(payload).or_else(|_| Self::salvage(payload))?;
+        if heartbeat.upkeep.is_some() && heartbeat.dea.is_none() {
             return Err("dea: missing, which `upkeep` needs".into());
         }
+        Ok(heartbeat)
+    }
+
+    /// Reads each entry by itself, so that a bad one costs nothing but itself.
+    fn salvage(payload: &[u8]) -> Result<Heartbeat, String> {
+        let Heartbeat::<&RawValue> { dea, prod, droplets: raw, mut upkeep, .. } =
+            from_json(payload)?;
         let (mut droplets, mut unreadable) = (Vec::with_capacity(raw.len()), Vec::new());
         for (position, entry) in raw.into_iter().enumerate() {
             if unreadable.len() == MAX_UNREADABLE {

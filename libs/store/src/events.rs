@@ -36,25 +36,40 @@ pub struct EventFilter<'a> {
 /// Returns the last id. The counter's row stays locked until the commit, so ids become visible
 /// in order.
 pub(crate) async fn append(connection: &mut PgConnection, events: &[Event]) -> Result<i64> {
-    let row = |event: &Event| {
-        json!({
-            "at": event.at.timestamp(), "app": event.app, "index": event.index,
-            "instance": event.instance, "agent": event.agent, "kind": event.kind(),
-            "message": event.what.to_string(), "detail": event.what,
-        })
-    };
-    let mut rows = Value::from_iter(events.iter().map(row));
-    replace_nuls(&mut rows);
+    let column = |of: fn(&Event) -> Option<&str>| Vec::from_iter(events.iter().map(of));
+    let message = |event: &Event| event.what.to_string().replace('\0', "\u{fffd}");
     let query = sqlx::query_scalar(
         "WITH counter AS (UPDATE cluster SET last_event = last_event + $1 RETURNING last_event),
          added AS (
              INSERT INTO events (id, at, app_id, index, instance, agent, kind, message, detail)
-             SELECT last_event - $1 + n, (e->>'at')::timestamptz, e->>'app', (e->>'index')::integer,
-                    e->>'instance', e->>'agent', e->>'kind', e->>'message', e->'detail'
-             FROM counter, jsonb_array_elements($2) WITH ORDINALITY AS batch (e, n))
+             SELECT last_event - $1 + n, timestamptz 'epoch' + at * interval '1 ms',
+                    app, index, instance, agent, kind, message, detail::jsonb
+             FROM counter, unnest($2::bigint[], $3::text[], $4::integer[], $5::text[], $6::text[],
+                                  $7::text[], $8::text[], $9::text[])
+                  WITH ORDINALITY AS batch (at, app, index, instance, agent, kind, message, detail, n))
          SELECT last_event FROM counter",
     );
-    Ok(query.bind(events.len() as i64).bind(rows).fetch_one(connection).await?)
+    let query = query
+        .bind(events.len() as i64)
+        .bind(Vec::from_iter(events.iter().map(|event| event.at.timestamp().as_millisecond())))
+        .bind(column(|event| Some(event.app.as_ref()?.as_str())))
+        .bind(Vec::from_iter(events.iter().map(|event| Some(event.index?.0 as i32))))
+        .bind(column(|event| Some(event.instance.as_ref()?.as_str())))
+        .bind(column(|event| Some(event.agent.as_ref()?.as_str())))
+        .bind(column(|event| Some(event.kind())))
+        .bind(Vec::from_iter(events.iter().map(message)))
+        .bind(Vec::from_iter(events.iter().map(detail)));
+    Ok(query.fetch_one(connection).await?)
+}
+
+fn detail(event: &Event) -> String {
+    let text = serde_json::to_string(&event.what).unwrap_or_default();
+    if !text.contains("\\u0000") {
+        return text;
+    }
+    let mut value = json!(event.what);
+    replace_nuls(&mut value);
+    value.to_string()
 }
 
 pub(crate) async fn append_and_trim(

@@ -33,11 +33,12 @@ impl Pass<'_> {
         }
         let mut stops: BTreeMap<Option<AgentId>, Vec<InstanceId>> = BTreeMap::new();
         for copies in instances.chunk_by_mut(|a, b| a.index == b.index) {
+            let slot = slots.get(&copies[0].index);
             for position in 0..copies.len() {
                 if !copies[position].is_alive() || copies[position].is_stopping() {
                     continue;
                 }
-                let slot = slots.get(&copies[position].index);
+
                 let ruling = match self.rule_on(&copies[position], copies, slot, stored) {
                     Ruling::Stop(why) if self.paused && why.is_healing() => {
                         Ruling::Hold(Hold::Paused)
@@ -78,8 +79,7 @@ impl Pass<'_> {
             Stored::Absent { .. } => return Ruling::Stop(StopReason::UnknownApp),
             Stored::Here(desired) => desired,
         };
-        let latest = desired.version.as_ref().and_then(|version| version.release());
-        let release = instance.version.release();
+        let latest = || desired.version.as_ref().and_then(|version| version.release());
         match desired.state {
             AppState::Deleted => Ruling::Stop(StopReason::AppDeleted),
 
@@ -96,7 +96,7 @@ impl Pass<'_> {
             _ if slot.is_some_and(Slot::has_succeeded) => Ruling::Stop(StopReason::WorkDone),
             // Not an earlier release either, so not a copy of this app that is worth keeping.
             _ if !instance.is_current(desired)
-                && !(Some(1)..latest).contains(&release)
+                && !(Some(1)..latest()).contains(&instance.version.release())
                 && !ours =>
             {
                 Ruling::Stop(StopReason::OldVersion)

@@ -6,7 +6,7 @@ use upkeep_protocol::ExitReason;
 use super::{Pass, Slots};
 use crate::{
     Action,
-    app::{Instance, Life, Sender, Slot, Step, at_index, keeper},
+    app::{Instance, Life, Sender, Slot, Step, keeper, take_index},
     starts::CONTROLLER_TIMEOUT,
 };
 
@@ -18,14 +18,14 @@ impl Pass<'_> {
         desired: &Desired,
         indices: Vec<Index>,
     ) {
-        let (mut unanswered, mut moves_allowed) = (0, None);
+        let (mut unanswered, mut moves_allowed, mut rest) = (0, None, instances);
         for index in indices {
-            if slots.get(&index).is_some_and(Slot::has_succeeded) {
+            let (copies, slot) = (take_index(&mut rest, index), slots.get_mut(&index));
+            if slot.as_deref().is_some_and(Slot::has_succeeded) {
                 continue;
             }
-            let copies = at_index(instances, index);
             if let Some(keeper) = keeper(copies, desired) {
-                if let Some(slot) = slots.get_mut(&index) {
+                if let Some(slot) = slot {
                     self.note_filled(keeper, slot, desired);
                 }
                 continue;
