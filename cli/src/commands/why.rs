@@ -76,9 +76,12 @@ fn of_cluster(why: &ClusterWhy) -> Vec<String> {
 
 fn trouble(trouble: &Trouble, verdict: &str) -> Vec<String> {
     let when = trouble.next_at.map(|at| format!(" That is at {}.", clock(at))).unwrap_or_default();
-    let is_named = verdict.strip_suffix('.').is_some_and(|it| it.ends_with(&trouble.what));
-    let mut lines =
-        if is_named { Vec::new() } else { vec![String::new(), format!("Also, {}.", trouble.what)] };
+
+    let mut lines = if trouble.ends(verdict) {
+        Vec::new()
+    } else {
+        vec![String::new(), format!("Also, {}.", trouble.what)]
+    };
     lines.extend(trouble.evidence.iter().map(|fact| labelled("Note", fact)));
     lines.push(labelled("Next", format!("{}{when}", trouble.next)));
     lines.extend(trouble.advice.iter().map(advice));

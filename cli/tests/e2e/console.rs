@@ -46,6 +46,8 @@ async fn an_operator_watches_and_steers_a_cluster_from_a_browser() {
 
     cluster.kill("cloud-controller").await;
     browser.shows("#outage", &["The controller does not answer"]).await;
+    browser.activate("#pulse").await;
+    browser.shows("#pulse", &["Offline"]).await;
     cluster.revive("cloud-controller").await;
     browser.shows("#pulse", &["Live"]).await;
     cluster.kill("health-manager").await;
@@ -53,6 +55,13 @@ async fn an_operator_watches_and_steers_a_cluster_from_a_browser() {
 
     browser.activate("[action='/console/logout'] button").await;
     browser.shows("h1", &["Log in"]).await;
+    let add = format!("echo a-long-password | {BINARY} user add ann@example.com");
+    succeeds(cluster.command("sh").args(["-c", &add])).await;
+    browser.tab_to("[name=email]").await;
+    browser.press("ann@example.com").await;
+    browser.tab_to("[name=password]").await;
+    browser.press(&format!("a-long-password{ENTER}")).await;
+    browser.shows("body", &["ann@example.com", "Log out"]).await;
 }
 
 async fn healing_is_seen_and_disturbs_nothing(cluster: &Cluster, browser: &Browser) {
@@ -76,6 +85,7 @@ async fn healing_is_seen_and_disturbs_nothing(cluster: &Cluster, browser: &Brows
     kill_and_wait(&[before[1].pid.unwrap()]).await;
     browser.shows("#indices [data-key='1']", &["ago: crashed"]).await;
     assert_eq!(browser.eval("getSelection().toString()").await, selected);
+    browser.shows("#pulse", &["Held by your selection"]).await;
     browser.eval("getSelection().removeAllRanges()").await;
 }
 
@@ -83,12 +93,17 @@ async fn an_app_is_scaled_restarted_and_rolled_back(cluster: &Cluster, browser: 
     browser.eval("window.isSamePage = true").await;
     browser.activate("[action$=scale] button").await;
     browser.shows(".title", &["3 of 3 ready"]).await;
+    browser.tab_to("#instances").await;
+    cluster.ok(&["scale", "web", "1"]).await;
+    browser.shows(".title", &["1 of 1 ready"]).await;
+    assert_eq!(browser.eval("document.activeElement.value").await, "1");
     browser.shows("#logs", &["listening"]).await;
 
     browser.activate("#restart").await;
     browser.answer(false).await;
     browser.activate("#retry").await;
     browser.shows("#notice", &["forgotten"]).await;
+    browser.shows("#page", &["crash history cleared by operator (console)"]).await;
     assert_eq!(cluster.app("web").await.app.release, Some(1));
     browser.activate("#restart").await;
     browser.answer(true).await;

@@ -70,7 +70,7 @@ async fn no_room(cluster: &Cluster) {
         "On 2 agents, less than 900G of memory free: agent-",
         " free), agent-",
         "as soon as an agent advertises room",
-        "less `memory`",
+        "less memory",
     ];
     assert_eq!(says(cluster, "large", Cause::NoRoom, Health::Down, &parts).await.count, 3);
 }

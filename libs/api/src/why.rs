@@ -74,6 +74,11 @@ impl Trouble {
         Trouble { cause, indices, count: 0, what, evidence, next, next_at: None, advice }
     }
 
+    /// The verdict has just named it.
+    pub fn ends(&self, verdict: &str) -> bool {
+        verdict.strip_suffix('.').is_some_and(|it| it.ends_with(&self.what))
+    }
+
     pub fn at(self, time: impl Into<Option<Time>>) -> Trouble {
         Trouble { next_at: time.into().map(Time::timestamp), ..self }
     }

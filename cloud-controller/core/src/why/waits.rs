@@ -113,14 +113,17 @@ impl Case<'_> {
         let (policy, (exit, next)) = (self.app.desired().restart(), self.last_crash(index).unzip());
         let in_place = policy.in_place.filter(|_| matches!(next, Some(Next::InPlace { .. })));
         let logs = if in_place.is_some() { "logs" } else { "logs --crashed" };
-        let trouble = trouble.shown_by([restart_rule(&in_place.unwrap_or(policy.replace))]);
+        let place = self.last_crash_event(Some(index)).and_then(|event| event.agent.as_ref());
+        let trouble = trouble
+            .shown_by(place.map(|agent| format!("The last crash was on {agent}.")))
+            .shown_by([restart_rule(&in_place.unwrap_or(policy.replace))]);
         match exit.map(Exit::cause) {
             Some(Exit::NeverReady { elsewhere, .. }) => {
                 self.advise_on_port(trouble, !elsewhere.is_empty())
             }
-            Some(Exit::OutOfMemory { .. }) => trouble.advise("Push it with more `memory`.", None),
+            Some(Exit::OutOfMemory { .. }) => trouble.advise("Push it with more memory.", None),
             Some(Exit::NotExecuted { .. }) => {
-                trouble.advise("Push it with a `command` that can be run.", None)
+                trouble.advise("Push it with a command that can be run.", None)
             }
             _ => trouble.advise("Read what it printed.", self.command(logs)),
         }
@@ -136,7 +139,7 @@ impl Case<'_> {
         let text = match () {
             _ if no_room.agents.is_empty() => "Start an agent, or see what became of them.",
             _ if lacks(|it| matches!(it, Refusal::Memory { .. })) => {
-                "Add an agent, stop another app, or push this one with less `memory`."
+                "Add an agent, stop another app, or push this one with less memory."
             }
             _ if lacks(|it| *it == Refusal::Leaving) => "Add an agent, or undrain one.",
             _ => "Add an agent that can run it.",

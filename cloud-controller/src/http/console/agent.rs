@@ -40,6 +40,9 @@ pub async fn show(
     let unknown = || Failure::Refused(StatusCode::NOT_FOUND, format!("there is no agent {id}"));
     let agent = agents?.into_iter().find(|agent| agent.id == id).ok_or_else(unknown)?;
     let list = match held {
+        Ok(_) if agent.state == AgentState::Lost => {
+            empty("It is silent, so what still runs there is not known.")
+        }
         Ok(mut held) => instances(&id, &held.pop().unwrap_or_default(), is_first),
         Err(error) => empty(Text(&format!("Its instances are unknown: {error}"))),
     };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use upkeep_api::{App, EventQuery, Release, ReleaseState, Slot};
 use upkeep_daemon::clock;
 use upkeep_model::{
-    Index, SlotState, Span,
+    AppState, Index, SlotState, Span,
     spec::{AppName, Instances},
 };
 
@@ -92,13 +92,16 @@ fn actions(app: &App) -> Markup {
         label { "Instances" input #instances type="number" name="instances" min="0" max=(Instances::MAX) value=(app.instances) required; }
         button { "Scale" }
     };
-    let restart = format!("Replace every instance of {name}?");
+    let restart = match app.state {
+        AppState::Started => format!("Replace every instance of {name}?"),
+        _ => format!("{name} is stopped. Start it?"),
+    };
     let retry = html! { button #retry title="Forget its crashes, and try again now" { "Retry" } };
     html! {
         div.actions {
-            (action(format!("{path}/scale"), None, "Scaled.", scale))
+            (action(format!("{path}/scale"), None, "The new count is stored.", scale))
             (action(format!("{path}/restart"), Some(restart), "Restarting.", html! { button #restart { "Restart" } }))
-            (action(format!("{path}/retry"), None, "Its crashes are forgotten.", retry))
+            (action(format!("{path}/retry"), None, "A retry is asked for: any crashes are forgotten.", retry))
         }
     }
 }

@@ -9,6 +9,9 @@ const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycl
 const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 let isPaused = false;
+/** The last refresh left something out of date, because it is selected. */
+let isHeldBack = false;
+let lastOutage = "";
 let noticeTimer = 0;
 
 /** @param {ParentNode} root */
@@ -39,10 +42,11 @@ function isSelected(node) {
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (!(old instanceof Element && fresh instanceof Element)) {
-    if (!isSelected(old)) old.nodeValue = fresh.nodeValue;
+    if (isSelected(old)) isHeldBack = true;
+    else old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.hasAttribute("data-live") || old.matches("input:focus")) return;
+  if (old.hasAttribute("data-live")) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -70,7 +74,8 @@ function patchChildren(old, fresh) {
     return kept ?? child;
   });
   for (const child of [...spare.values()].flat()) {
-    if (!isSelected(child)) child.remove();
+    if (isSelected(child)) isHeldBack = true;
+    else child.remove();
   }
   // A node that is moved loses focus and selection, so the others are put around it.
   const isHeld = (/** @type {Node} */ node) =>
@@ -121,9 +126,17 @@ function say(id, text) {
 
 /** @param {string} outage */
 function showStatus(outage) {
+  lastOutage = outage;
+  const [status, word] = outage
+    ? ["lost", "Offline"]
+    : isPaused
+      ? ["paused", "Paused"]
+      : isHeldBack
+        ? ["lost", "Held by your selection"]
+        : ["live", "Live"];
   say("outage", outage);
-  say("pulse", isPaused ? "Paused" : outage ? "Offline" : "Live");
-  document.body.dataset.status = isPaused ? "paused" : outage ? "lost" : "live";
+  say("pulse", word);
+  document.body.dataset.status = status;
 }
 
 /** @param {HTMLElement} region */
@@ -135,7 +148,10 @@ async function refresh(region) {
     region.id === "logs" && region.scrollHeight - region.scrollTop - region.clientHeight > 8;
   region.classList.toggle("held", isReading);
   if (!fresh || isPaused || isReading) return;
+  const hadFocus = region.contains(document.activeElement);
+  isHeldBack = false;
   patchChildren(region, fresh);
+  if (hadFocus && !region.contains(document.activeElement)) region.focus({ preventScroll: true });
   if (region.id === "logs") region.scrollTop = region.scrollHeight;
   else document.title = page.title;
 }
@@ -206,8 +222,8 @@ document.getElementById("notice")?.addEventListener("click", () => say("notice",
 const pulse = document.getElementById("pulse");
 pulse?.removeAttribute("hidden");
 pulse?.addEventListener("click", () => {
-  isPaused = !isPaused;
-  showStatus("");
+  isPaused = !isPaused && !lastOutage;
+  showStatus(lastOutage);
 });
 
 localiseTimes(document);

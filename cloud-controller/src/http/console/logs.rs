@@ -65,7 +65,7 @@ pub async fn show(
             }
         }
         @for (agent, why) in &logs.unreachable { p.note { "The lines from " (Text(agent)) " are missing: " (Text(why)) } }
-        @if shown.is_empty() && logs.unreachable.is_empty() { p.muted { "Nothing has been printed." } }
+        @if shown.is_empty() && logs.unreachable.is_empty() { p.muted { "No running or crashed instance has printed anything." } }
     };
     let body = html! {
         header.title { h1 { "Logs of " (app_link(name.as_str(), choice.index)) } }

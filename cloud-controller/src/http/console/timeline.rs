@@ -173,7 +173,7 @@ pub fn legend() -> Markup {
     let key = |shape: Markup, word: &str| html! { span { svg.lane viewBox="0 0 16 14" { (shape) } (word) } };
     html! {
         span.legend aria-hidden="true" {
-            (key(html! { line.start x1="12" x2="12" y1="0" y2="14" {} }, "start"))
+            (key(html! { line.start x1="12" x2="12" y1="0" y2="14" {} }, "start asked for"))
             (key(html! { g.crash { path d="M8 4l6 6m0-6l-6 6" {} } }, "crash"))
             @for phase in [Phase::Starting, Phase::Running, Phase::Unready, Phase::BackOff, Phase::Down] {
                 (key(html! { line class=(phase.word()) x1="0" x2="16" y1="7" y2="7" {} }, phase.word()))

@@ -11,7 +11,7 @@ use super::{
 
 pub fn of_app(why: &Why, is_admin: bool) -> Markup {
     let details = html! {
-        @for it in &why.troubles { (trouble(it, Some(&why.app))) }
+        @for it in &why.troubles { (trouble(it, Some(&why.app), &why.verdict)) }
         @if let Some(words) = &why.last_words { (last_words(words)) }
         @if let Some(change) = why.last_change.as_ref().filter(|_| !why.troubles.is_empty()) {
             dl #last-change {
@@ -31,7 +31,7 @@ pub fn of_app(why: &Why, is_admin: bool) -> Markup {
 
 pub fn of_cluster(why: &ClusterWhy, is_admin: bool) -> Markup {
     let details = html! {
-        @for it in &why.troubles { (trouble(it, None)) }
+        @for it in &why.troubles { (trouble(it, None, &why.verdict)) }
         @for suspect in &why.suspects {
             div.trouble data-key=(suspect.agent) {
                 h3 { (Text(&suspect.what)) }
@@ -74,11 +74,11 @@ fn verdict(health: Health, sentence: &str, details: Markup) -> Markup {
     }
 }
 
-fn trouble(trouble: &Trouble, app: Option<&AppName>) -> Markup {
+fn trouble(trouble: &Trouble, app: Option<&AppName>, verdict: &str) -> Markup {
     let unlisted = (trouble.count as usize).saturating_sub(trouble.indices.len());
     html! {
         div.trouble data-key=(format!("{:?}", trouble.cause)) {
-            h3 { (Text(&trouble.what)) }
+            @if !trouble.ends(verdict) { h3 { (Text(&trouble.what)) } }
             dl {
                 @if let Some(app) = app.filter(|_| !trouble.indices.is_empty()) {
                     dt { "At index" }
