@@ -1,19 +1,22 @@
 //! Joins the controller's core to the bus. Reads and agents' answers come back as inputs, so one
 //! slow agent or query holds up nothing else.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use tokio::{sync::mpsc, time::timeout};
 use upkeep_controller_core::{ANSWER_TIMEOUT, Action, Input};
 use upkeep_daemon::{Daemon, Link, clock};
-use upkeep_model::Refusal;
+use upkeep_model::{AppId, Refusal};
 use upkeep_protocol::{StartAnswer, subject};
+use upkeep_store::AppRow;
 
 use crate::operations::Operations;
 
 /// Every later request for the app waits behind a read.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
+const APPS_PER_READ: usize = 256;
+const READS_AT_ONCE: usize = 2;
 
 pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Result<()> {
     let (bus, partition) = (daemon.bus.clone(), &operations.args.partition);
@@ -23,6 +26,8 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
     let mut requests =
         bus.queue_subscribe(subject::requests(partition), subject::CONTROLLER_GROUP).await?;
     let (results, mut finished) = mpsc::unbounded_channel();
+    let (reads, wanted) = mpsc::unbounded_channel();
+    tokio::spawn(read_apps(operations.clone(), wanted, results.clone()));
     let mut report_requests = daemon.report_requests();
     let heard = |message| bus.decode(&message).map(|message| Input::Message(Box::new(message)));
     daemon.health.started();
@@ -48,6 +53,7 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
             match action {
                 Action::Publish(message) => bus.publish(&message).await,
                 Action::Reject(rejection) => bus.reject(rejection),
+                Action::Read(id) => drop(reads.send(id)),
                 slow => {
                     let (operations, results) = (operations.clone(), results.clone());
                     tokio::spawn(async move {
@@ -61,6 +67,31 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
     Ok(())
 }
 
+/// Those that are wanted together are read together, as when many agents are lost.
+async fn read_apps(
+    operations: Arc<Operations>,
+    mut wanted: mpsc::UnboundedReceiver<AppId>,
+    results: mpsc::UnboundedSender<Input>,
+) {
+    let batches = stream::poll_fn(|context| wanted.poll_recv(context)).ready_chunks(APPS_PER_READ);
+    let reads = batches.for_each_concurrent(READS_AT_ONCE, async |ids| {
+        let numbers = Vec::from_iter(ids.iter().filter_map(AppId::row));
+        let rows = timeout(READ_TIMEOUT, operations.store.apps_by_id(&numbers)).await;
+        let rows = rows.map_err(anyhow::Error::from).and_then(|rows| Ok(rows?));
+        let rows = rows.inspect_err(|error| tracing::debug!(%error, "cannot read apps")).ok();
+        let mut rows =
+            rows.map(|all| HashMap::<_, _>::from_iter(all.into_iter().map(|it| (it.id, it))));
+        for id in ids {
+            let row = rows.as_mut().map(|rows| id.row().and_then(|number| rows.remove(&number)));
+            let _ = results.send(match row.map(|row| row.map(AppRow::decode).transpose()) {
+                Some(Ok(app)) => Input::App(id, app.map(Arc::new)),
+                _ => Input::ReadFailed(id),
+            });
+        }
+    });
+    reads.await
+}
+
 async fn perform(operations: &Operations, action: Action) -> Option<Input> {
     match action {
         Action::Ask(ticket, start) => {
@@ -71,13 +102,6 @@ async fn perform(operations: &Operations, action: Action) -> Option<Input> {
             };
             Some(Input::Answered(ticket, answer))
         }
-        Action::Read(id) => Some(match timeout(READ_TIMEOUT, operations.store.app(&id)).await {
-            Ok(Ok(app)) => Input::App(id, app.map(Arc::new)),
-            failed => {
-                tracing::debug!(?failed, app = %id, "cannot read the app");
-                Input::ReadFailed(id)
-            }
-        }),
         Action::SpinDown(id) => {
             if let Err(error) = operations.spin_down(&id).await {
                 tracing::warn!(%error, app = %id, "cannot spin the app down");
@@ -96,6 +120,6 @@ async fn perform(operations: &Operations, action: Action) -> Option<Input> {
             }
             None
         }
-        Action::Publish(_) | Action::Reject(_) => None,
+        Action::Publish(_) | Action::Reject(_) | Action::Read(_) => None,
     }
 }

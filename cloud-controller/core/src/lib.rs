@@ -18,7 +18,10 @@ mod starts;
 pub mod vmc;
 pub mod why;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use upkeep_model::{
     AgentId, App, AppId, ClusterId, Epoch, Needs, NoRoom, Partition, Refusal, Span, Time,
@@ -77,6 +80,8 @@ pub struct Controller {
     offers: Offers,
     apps: Apps,
     placing: BTreeMap<Ticket, Placing>,
+    /// The same, by the agent that has yet to answer.
+    asked: BTreeMap<AgentId, BTreeSet<Ticket>>,
     /// The newest leader, and when it last spoke.
     leader: Option<(Epoch, Time)>,
     out: Vec<Action>,
@@ -84,8 +89,8 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(config: Config) -> Controller {
-        let (offers, apps) = (Offers::default(), Apps::default());
-        Controller { config, offers, apps, placing: BTreeMap::new(), leader: None, out: Vec::new() }
+        let (offers, apps, placing, asked, out) = Default::default();
+        Controller { config, offers, apps, placing, asked, leader: None, out }
     }
 
     pub fn step(&mut self, now: Time, input: Input) -> Vec<Action> {

@@ -1,6 +1,9 @@
 //! Offers each start to one agent after another, until one takes it or none is left.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
 
 use upkeep_model::{
     AgentId, App, AppId, AttemptId, Epoch, Index, Needs, NoRoom, Refusal, Time, Version,
@@ -39,9 +42,8 @@ struct Job {
 impl Controller {
     pub(crate) fn on_advertisement(&mut self, now: Time, mut advertisement: Advertisement) {
         // It cannot have counted what it has not answered yet.
-        let agent = advertisement.id.clone();
-        for placing in self.placing.values().filter(|placing| placing.asked == agent) {
-            advertisement.deduct(&placing.job.needs);
+        for ticket in self.asked.get(&advertisement.id).into_iter().flatten() {
+            advertisement.deduct(&self.placing[ticket].job.needs);
         }
         self.offers.insert(now, advertisement);
     }
@@ -122,6 +124,7 @@ impl Controller {
     fn ask(&mut self, agent: AgentId, ticket: Ticket, job: Job) {
         if let Some(message) = self.start_message(&agent, &ticket, &job) {
             self.out.push(Action::Ask(ticket.clone(), message));
+            self.asked.entry(agent.clone()).or_default().insert(ticket.clone());
             self.placing.insert(ticket, Placing { job, asked: agent, superseded: false });
         }
     }
@@ -130,6 +133,12 @@ impl Controller {
         let Some(Placing { mut job, asked, superseded }) = self.placing.remove(&ticket) else {
             return;
         };
+        if let Entry::Occupied(mut open) = self.asked.entry(asked.clone()) {
+            open.get_mut().remove(&ticket);
+            if open.get().is_empty() {
+                open.remove();
+            }
+        }
         if superseded && matches!(answer, Ok(()) | Err(Refusal::OldLeader)) {
             // This answers the earlier attempt, whose instance may have crashed already. If it
             // has not, asking the same agent again starts nothing.

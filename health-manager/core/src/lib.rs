@@ -316,7 +316,8 @@ impl Manager {
 
     /// When to call [`Manager::decide`] again if nothing arrives before.
     pub fn next_deadline(&self, now: Time) -> Time {
-        let starts = self.leading(now).and(self.starts.next_deadline());
+        let starts =
+            self.leading(now).filter(|_| self.may_ask_for_more()).and(self.starts.next_deadline());
         let others = [self.timers.first_rank(), self.agents.next_deadline(), starts];
         others.into_iter().flatten().fold(self.hearing.next_echo_at(), Time::min)
     }

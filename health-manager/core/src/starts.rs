@@ -24,6 +24,8 @@ pub const CONTROLLER_TIMEOUT: Span = Span::secs(3);
 const NO_ROOM_RETRY: Span = Span::secs(30);
 /// When tokens are short, send them in batches and not one by one.
 const BATCH_WAIT: Span = Span::millis(20);
+/// With the rate limit lifted, more would only wait at a controller until they timed out.
+const MAX_UNANSWERED: i32 = 2048;
 const ADVERTISEMENTS_KEPT: usize = 64;
 /// More might not fit one message. An agent with none counts from nothing while it is alone.
 const HISTORIES_PER_REQUEST: usize = 256;
@@ -87,9 +89,14 @@ impl Starts {
 }
 
 impl Manager {
+    pub(crate) fn may_ask_for_more(&self) -> bool {
+        self.totals.all.census.unanswered < MAX_UNANSWERED
+    }
+
     pub(crate) fn send_starts(&mut self, now: Time) {
         let Some(epoch) = self.leading(now) else { return };
-        while self.starts.tokens.has_any(now)
+        while self.may_ask_for_more()
+            && self.starts.tokens.has_any(now)
             && let Some(id) = self.starts.queue.pop()
         {
             for lane in [Lane::Outgoing, Lane::Current] {
@@ -216,6 +223,10 @@ impl Manager {
     pub(crate) fn on_advertisement(&mut self, advertisement: Advertisement) {
         let mut room = advertisement.clone();
         for id in &self.starts.wanting_room {
+            // When room is short, many apps wait and most advertisements are of full agents.
+            if room.is_full() {
+                break;
+            }
             if self.apps.get_mut(id).is_some_and(|app| unblock(app, &mut room)) {
                 self.dirty.insert(id.clone());
             }

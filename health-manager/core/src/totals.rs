@@ -17,6 +17,8 @@ pub struct Census {
     pub flapping: i32,
     /// Of the missing, those that only the rate limit holds back.
     pub queued: i32,
+    /// Starts that no controller has answered yet, whichever release they are of.
+    pub unanswered: i32,
     /// Live instances that fill no index.
     pub extra: i32,
     /// Remains that agents still keep.
@@ -77,6 +79,8 @@ impl Census {
             queued: needs_that(&|need| {
                 need.step == Step::Queued && app.restraint(need, paused).is_none()
             }),
+            unanswered: app.needs().filter(|it| matches!(it.step, Step::Asked { .. })).count()
+                as i32,
             extra: instances_that(Instance::is_alive) - filled,
             crashed: instances_that(|instance| matches!(instance.life, Life::Crashed(_))),
         }
@@ -89,6 +93,7 @@ impl Census {
         self.missing += sign * other.missing;
         self.flapping += sign * other.flapping;
         self.queued += sign * other.queued;
+        self.unanswered += sign * other.unanswered;
         self.extra += sign * other.extra;
         self.crashed += sign * other.crashed;
     }

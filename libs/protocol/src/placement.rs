@@ -155,6 +155,12 @@ impl Advertisement {
         }
     }
 
+    /// Nothing fits, whatever it needs.
+    pub fn is_full(&self) -> bool {
+        let is_closed = |it: &Capacity| it.leaving || it.instances >= it.max_instances;
+        self.available_memory < LEAST_MEMORY.0 || self.upkeep.as_ref().is_some_and(is_closed)
+    }
+
     /// Takes off what one more instance uses.
     pub fn deduct(&mut self, needs: &Needs) {
         self.available_memory =
