@@ -86,7 +86,7 @@ def main() -> None:
         scenario = SCENARIOS[name]
         for system in filter(programs.__contains__, scenario.systems):
             print(f"{name}: {system}, at load {os.getloadavg()[0]:.1f}", file=sys.stderr)
-            rounds = args.rounds or scenario.rounds
+            rounds = args.rounds or scenario.fewer.get(system, scenario.rounds)
             try:
                 samples = measure(scenario, rounds, system, Path(programs[system]), scratch)
             except Exception:  # the other figures are still worth having

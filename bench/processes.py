@@ -6,17 +6,22 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from waiting import wait_for
 
 
+def _stat(pid: int) -> list[str]:
+    """The fields from the third on."""
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+
+
 def parent(pid: int) -> int | None:
     """None once the process is dead."""
     try:
-        state, ppid, *_ = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+        state, ppid, *_ = _stat(pid)
     except (OSError, IndexError):
         return None
     return None if state in "ZX" else int(ppid)
@@ -61,11 +66,20 @@ def cpu_time(pids: Iterable[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
+def reaped_cpu_time(pids: Iterable[int]) -> float:
+    """The same for their children that have ended, which only /proc tells."""
+    return sum(int(ticks) for pid in pids for ticks in _stat(pid)[13:15]) / os.sysconf("SC_CLK_TCK")
+
+
 @contextmanager
-def running(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     """Runs `command` until the block ends, and shows the end of its log if the block fails."""
     with log.open("ab") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env
+        )
     try:
         yield process
     except Exception:

@@ -9,14 +9,30 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from meter import Meter
-from processes import cpu_time
 from report import Measure, Samples
+from systems import Cluster
 from systems.upkeep import Upkeep
-from waiting import wait_for
 
 # Files, and their bytes.
 FOLDERS = [(10, 250_000), (20_000, 500_000_000)]
 FILES_IN_A_FOLDER = 20
+
+SUBMIT = Measure("push through the API to first process", "ms", peer="nomad", limit=1 / 4)
+
+
+def submit(cluster: Cluster, rounds: int) -> Samples:
+    """A new app's first API request to its process; upkeep also has to carry its package."""
+    cluster.boot(agents=3)
+    cluster.deploy("warm", 1)
+    samples = []
+    for number in range(rounds):
+        send = cluster.submit(f"new{number}", 1)
+        time.sleep(random.uniform(0.2, 0.4))
+        began = time.monotonic()
+        send()
+        time.sleep(0.3)  # our polling stays off the cores
+        samples.append(cluster.workload.wait_for_starts(f"new{number}", 1)[0].time - began)
+    return {SUBMIT: samples}
 
 
 def push(upkeep: Upkeep, _rounds: int) -> Samples:
@@ -36,7 +52,8 @@ def push(upkeep: Upkeep, _rounds: int) -> Samples:
 
 
 def measure(upkeep: Upkeep, folder: Path, case: str) -> Samples:
-    wait_until_idle(upkeep)
+    upkeep.wait_until_idle()
+    os.sync()
     with closing(Meter(urlsplit(upkeep.info["api_url"]).port or 80)) as meter:
         began = time.monotonic()
         accepted = upkeep.push_folder(folder, f"http://127.0.0.1:{meter.port}")
@@ -51,18 +68,6 @@ def measure(upkeep: Upkeep, folder: Path, case: str) -> Samples:
         Measure(f"{case}: sent", "KiB"): [sent],
         Measure(f"{case}: received", "KiB"): [received],
     }
-
-
-def wait_until_idle(upkeep: Upkeep) -> None:
-    """After a push the agent makes a spare copy and deletes the old ones, and the disk is busy."""
-
-    def is_idle() -> bool:
-        before = cpu_time(upkeep.agents().values())
-        time.sleep(0.5)
-        return cpu_time(upkeep.agents().values()) - before < 0.01
-
-    wait_for("the agent to be idle", is_idle)
-    os.sync()
 
 
 def fill(folder: Path, files: int, size: int) -> Path:

@@ -1,5 +1,6 @@
 """The table of results."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -18,6 +19,13 @@ class Measure:
     """The target: the most that upkeep may take, as a share of the peer or, with none, outright."""
     is_floor: bool = False
     """The limit is the least instead."""
+    percentile: int | None = None
+    """Shown and judged in place of the median. It is still held against the peer's median."""
+
+    def summary(self, samples: Sequence[float]) -> float:
+        if self.percentile is None:
+            return median(samples)
+        return sorted(samples)[math.ceil(len(samples) * self.percentile / 100) - 1]
 
 
 Samples = dict[Measure, list[float]]
@@ -42,18 +50,19 @@ def _figure(measure: Measure, samples: Sequence[float] | None) -> str:
     if not samples:
         return "-"
     spread = f" ({number(min(samples))} to {number(max(samples))}, {len(samples)})"
-    figure = f"{number(median(samples))} {measure.unit}".rstrip()
+    figure = f"{number(measure.summary(samples))} {measure.unit}".rstrip()
     return f"{figure}{spread if len(samples) > 1 else ''}"
 
 
 def _verdict(measure: Measure, samples: Mapping[str, Sequence[float]]) -> tuple[str, str]:
     if not samples.get("upkeep") or (measure.peer and measure.peer not in samples):
         return "-", "-"
-    score = median(samples["upkeep"])
+    score = measure.summary(samples["upkeep"])
     ratio, unit = "-", measure.unit
     if measure.peer:
         score /= median(samples[measure.peer])
         ratio, unit = f"{score:.3f} of {measure.peer}", ""
+        ratio += "'s median" if measure.percentile else ""
     else:
         score /= UNITS[unit]
     if measure.limit is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from processes import alive
-from waiting import wait_for
+from waiting import require, wait_for
 
 TALLY = struct.Struct("qd")
 MOST_INSTANCES = 1000
@@ -73,3 +73,8 @@ class Workload:
             return list(first.values()) if len(first) >= count else None
 
         return wait_for(f"{count} starts of {tag}", first_starts)
+
+    def replacement(self, victim: Start, since: float) -> Start:
+        starts = self.wait_for_starts(victim.tag, 1, since)
+        require([each.index for each in starts] == [victim.index], f"{starts} came for {victim}")
+        return starts[0]

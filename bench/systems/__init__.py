@@ -1,6 +1,7 @@
 """The systems under test, behind the few operations that the scenarios need."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,14 @@ class System(Installation, ABC):
 
 class Cluster(System):
     """A system that checks its instances, and can lose an agent."""
+
+    @abstractmethod
+    def shorten_timeouts(self) -> None:
+        """Before `boot`: has it notice a lost agent sooner."""
+
+    @abstractmethod
+    def submit(self, tag: str, instances: int) -> Callable[[], object]:
+        """Prepares a new app, and returns what sends it to the API and waits for no instance."""
 
     @abstractmethod
     def deploy_checked(self, tag: str, instances: int, check: Check) -> None:

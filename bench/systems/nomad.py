@@ -3,6 +3,7 @@
 import json
 import time
 import urllib.request
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -41,11 +42,14 @@ consul {{
 vault {{ enabled = false }}
 """
 SERVER = """
-server {
+server {{
   enabled = true
   bootstrap_expect = 1
-}
+  {timeouts}
+}}
 """
+# A client beats every 0.7 to 1.4 s, and is down 2 s after it has missed one.
+SHORT_TIMEOUTS = 'min_heartbeat_ttl = "700ms"\n  heartbeat_grace = "2s"'
 CLIENT = """
 client {
   enabled = true
@@ -90,10 +94,16 @@ def service(name: str, check: Check) -> dict[str, object]:
 
 
 class Nomad(Cluster):
+    keeps_logs = True
+    _timeouts = ""
+
+    def shorten_timeouts(self) -> None:
+        self._timeouts = SHORT_TIMEOUTS
+
     def boot(self, agents: int) -> None:
         self._clients: dict[str, int] = {}
         self._started = 0
-        self._start("server", SERVER)
+        self._start("server", SERVER.format(timeouts=self._timeouts))
         wait_for("a Nomad leader", has_leader)
         self._add_clients(agents)
 
@@ -102,6 +112,10 @@ class Nomad(Cluster):
 
     def deploy_checked(self, tag: str, instances: int, check: Check) -> None:
         self._run(tag, instances, restart_at_once=True, check=check)
+
+    def submit(self, tag: str, instances: int) -> Callable[[], object]:
+        job = self._job(tag, instances, restart_at_once=False, check=None)
+        return lambda: api("jobs", job)
 
     def scale(self, tag: str, instances: int) -> None:
         api(f"job/{tag}/scale", {"Count": instances, "Target": {"Group": "app"}})
@@ -116,7 +130,7 @@ class Nomad(Cluster):
         del self._clients[agent]
         self._add_clients(1)
 
-    def _run(self, tag: str, instances: int, restart_at_once: bool, check: Check | None) -> None:
+    def _job(self, tag: str, instances: int, restart_at_once: bool, check: Check | None) -> object:
         arguments = self.workload.arguments(tag, serves=check is not None)
         env = {"UPKEEP_INDEX": "${NOMAD_ALLOC_INDEX}", "UPKEEP_AGENT": "${node.unique.name}"}
         task = {
@@ -126,7 +140,7 @@ class Nomad(Cluster):
             "Env": {**env, "PORT": "${NOMAD_PORT_http}"} if check else env,
             "Services": [service(tag, check)] if check else None,
             "Resources": {"CPU": 20, "MemoryMB": 64},
-            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1, "Disabled": not self.keeps_logs},
         }
         group = {
             "Name": "app",
@@ -136,7 +150,10 @@ class Nomad(Cluster):
             "EphemeralDisk": {"SizeMB": 10},
             "RestartPolicy": NO_RESTART_DELAY if restart_at_once else None,
         }
-        api("jobs", {"Job": {"ID": tag, "Type": "service", "TaskGroups": [group]}})
+        return {"Job": {"ID": tag, "Type": "service", "TaskGroups": [group]}}
+
+    def _run(self, tag: str, instances: int, restart_at_once: bool, check: Check | None) -> None:
+        api("jobs", self._job(tag, instances, restart_at_once, check))
 
         # A failure during a deployment takes a different path.
         def deployed() -> bool:

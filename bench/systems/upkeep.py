@@ -1,29 +1,39 @@
-"""upkeep with its defaults, driven as a user would: `upkeep dev`, `cluster.json` and the CLI."""
+"""upkeep with its defaults, driven as a user would: `upkeep dev`, the CLI and the API."""
 
 import base64
+import io
 import json
 import os
 import shlex
 import subprocess
+import tarfile
 import time
 import urllib.request
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from bus import Bus, encode
-from processes import kill, running, show_tail
+from processes import cpu_time, kill, running, show_tail
 from systems import Check, Cluster
 from systems.proxies import BACKEND_PORT, HOST, PORT, Proxy
 from waiting import wait_for
 
+SHORT_TIMEOUTS = {"pulse_period": "250ms", "agent_timeout": "1200ms"}
+
 
 class Upkeep(Cluster, Proxy):
+    _has_short_timeouts = False
+
+    def shorten_timeouts(self) -> None:
+        self._has_short_timeouts = True
+
     def boot(self, agents: int) -> None:
         state = self.directory / "cluster"
         command = (self.program, "dev", "--dir", state, "--agents", str(agents), "--no-restart")
-        dev = self.enter_context(running(command, self.directory / "dev.log"))
+        dev = self.enter_context(running(command, self.directory / "dev.log", self._daemon_env()))
         # Left to itself it stops in order, and in particular lets Postgres free its shared memory.
         self.callback(dev.wait, 60)
         self.callback(dev.terminate)
@@ -40,7 +50,23 @@ class Upkeep(Cluster, Proxy):
 
     def deploy(self, tag: str, instances: int, restart_at_once: bool = False) -> None:
         """The first two crashes of an index restart at once by default."""
-        self._push(tag, instances, self.workload.arguments(tag), "--no-route")
+        self._push(tag, self.workload.package, self._spec(tag, instances))
+
+    def deploy_folder(self, folder: Path, instances: int) -> None:
+        self._push(folder.name, folder, self._spec(folder.name, instances))
+
+    def submit(self, tag: str, instances: int) -> Callable[[], object]:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+            tar.add(self.workload.program, "app")
+            tar.addfile(tarfile.TarInfo(tag))  # so that no cache has this package
+
+        def send() -> None:
+            self._post("/apps", encode({"name": tag, **self._spec(tag, instances)}))
+            package = self._post("/packages", archive.getvalue())["sha256"]
+            self._post(f"/apps/{tag}/stage", encode({"package": package, "start": True}))
+
+        return send
 
     def deploy_checked(self, tag: str, instances: int, check: Check) -> None:
         liveness = {
@@ -49,14 +75,12 @@ class Upkeep(Cluster, Proxy):
             "timeout": f"{round(check.timeout * 1000)}ms",
             "failures": check.failures,
         }
-        manifest = self.directory / f"{tag}.yml"
-        manifest.write_text(json.dumps({"liveness": liveness}))
-        arguments = self.workload.arguments(tag, serves=True)
-        self._push(tag, instances, arguments, "--file", str(manifest))
+        spec = self._spec(tag, instances, serves=True) | {"liveness": liveness}
+        self._push(tag, self.workload.package, spec)
 
     def push_folder(self, folder: Path, api_url: str) -> float:
         """Returns once the app of that name is ready, with the time when the push was accepted."""
-        command = self._command(self.workload.arguments(folder.name))
+        command = shlex.join(["exec", "./app", *self.workload.arguments(folder.name)])
         flags = ["--path", str(folder), "--command", command, "--no-route"]
         with subprocess.Popen(
             [self.program, "push", folder.name, *flags],
@@ -71,7 +95,17 @@ class Upkeep(Cluster, Proxy):
         return next(when for line, when in lines if line.startswith("Pushed "))
 
     def scale(self, tag: str, instances: int) -> None:
-        self.cli("scale", tag, str(instances))
+        self._post(f"/apps/{tag}/scale", encode({"instances": instances}))
+
+    def wait_until_idle(self) -> None:
+        """After a start an agent makes a spare copy of the package, and deletes old ones."""
+
+        def is_idle() -> bool:
+            before = cpu_time(self.agents().values())
+            time.sleep(0.5)
+            return cpu_time(self.agents().values()) - before < 0.01
+
+        wait_for("the agents to be idle", is_idle)
 
     def agents(self) -> dict[str, int]:
         return {name: each["pid"] for name, each in self.processes.items() if each["id"]}
@@ -82,7 +116,7 @@ class Upkeep(Cluster, Proxy):
     def revive(self, agent: str, **settings: object) -> None:
         """Works for the other daemons too, by role."""
         process = self.processes[agent]
-        env = os.environ | {f"UPKEEP_{name.upper()}": str(it) for name, it in settings.items()}
+        env = self._daemon_env(**settings)
         with (self.directory / "cluster" / "logs" / f"{agent}.log").open("ab") as log:
             # `upkeep dev` stops it with the rest, as long as its command is the same.
             revived = subprocess.Popen(process["command"], env=env, stdout=log, stderr=log)
@@ -112,13 +146,25 @@ class Upkeep(Cluster, Proxy):
         with urllib.request.urlopen(request, timeout=30) as response:
             return bytes(response.read())
 
-    def _push(self, tag: str, instances: int, arguments: list[str], *flags: str) -> None:
-        source = ["--path", str(self.workload.package), "--command", self._command(arguments)]
-        self.cli("push", tag, *source, "--instances", str(instances), *flags)
+    def _spec(self, tag: str, instances: int, serves: bool = False) -> dict[str, object]:
+        """The command is a list, and so runs with no shell, as it does on the peers."""
+        command = ["./app", *self.workload.arguments(tag, serves)]
+        return {"command": command, "instances": instances, **({} if serves else {"routes": []})}
 
-    @staticmethod
-    def _command(arguments: list[str]) -> str:
-        return shlex.join(["exec", "./app", *arguments])
+    def _push(self, tag: str, folder: Path, spec: object) -> None:
+        manifest = self.directory / f"{tag}.yml"
+        manifest.write_bytes(encode(spec))
+        self.cli("push", tag, "--path", str(folder), "--file", str(manifest))
+
+    def _post(self, path: str, body: bytes) -> Any:
+        login = {"Authorization": f"Bearer {self.info['token']}"}
+        request = urllib.request.Request(f"{self.info['api_url']}/api/v1{path}", body, login)
+        with urllib.request.urlopen(request, timeout=60) as response:
+            return json.load(response)
+
+    def _daemon_env(self, **settings: object) -> dict[str, str]:
+        settings = {**(SHORT_TIMEOUTS if self._has_short_timeouts else {}), **settings}
+        return os.environ | {f"UPKEEP_{name.upper()}": str(it) for name, it in settings.items()}
 
     def _environment(self, api_url: str) -> dict[str, str]:
         return {**os.environ, "UPKEEP_API": api_url, "UPKEEP_TOKEN": self.info["token"]}
