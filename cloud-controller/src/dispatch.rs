@@ -9,7 +9,7 @@ use upkeep_controller_core::{ANSWER_TIMEOUT, Action, Input};
 use upkeep_daemon::{Daemon, Link, clock};
 use upkeep_model::{AppId, Refusal};
 use upkeep_protocol::{StartAnswer, subject};
-use upkeep_store::AppRow;
+use upkeep_store::{AppRow, Store};
 
 use crate::operations::Operations;
 
@@ -27,7 +27,11 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
         bus.queue_subscribe(subject::requests(partition), subject::CONTROLLER_GROUP).await?;
     let (results, mut finished) = mpsc::unbounded_channel();
     let (reads, wanted) = mpsc::unbounded_channel();
-    tokio::spawn(read_apps(operations.clone(), wanted, results.clone()));
+    tokio::spawn(read_apps(
+        operations.store.for_lookups(READS_AT_ONCE as u32),
+        wanted,
+        results.clone(),
+    ));
     let mut report_requests = daemon.report_requests();
     let heard = |message| bus.decode(&message).map(|message| Input::Message(Box::new(message)));
     daemon.health.started();
@@ -69,14 +73,14 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
 
 /// Those that are wanted together are read together, as when many agents are lost.
 async fn read_apps(
-    operations: Arc<Operations>,
+    store: Store,
     mut wanted: mpsc::UnboundedReceiver<AppId>,
     results: mpsc::UnboundedSender<Input>,
 ) {
     let batches = stream::poll_fn(|context| wanted.poll_recv(context)).ready_chunks(APPS_PER_READ);
     let reads = batches.for_each_concurrent(READS_AT_ONCE, async |ids| {
         let numbers = Vec::from_iter(ids.iter().filter_map(AppId::row));
-        let rows = timeout(READ_TIMEOUT, operations.store.apps_by_id(&numbers)).await;
+        let rows = timeout(READ_TIMEOUT, store.apps_by_id(&numbers)).await;
         let rows = rows.map_err(anyhow::Error::from).and_then(|rows| Ok(rows?));
         let rows = rows.inspect_err(|error| tracing::debug!(%error, "cannot read apps")).ok();
         let mut rows =

@@ -28,13 +28,16 @@ pub struct Reader {
 impl Reader {
     pub async fn load(&self) {
         self.read_settings().await;
-        let mut page = Page { after: 0, limit: ROWS_AT_ONCE };
-        loop {
-            let rows = self.health.persist(PART, || self.store.apps(&self.partition, page)).await;
-            let Some(last) = rows.last() else { return self.tell(Input::Loaded).await };
-            page.after = last.id;
-            self.tell_of(rows).await;
+        let fetch = |after| {
+            let page = Page { after, limit: ROWS_AT_ONCE };
+            self.health.persist(PART, move || self.store.apps(&self.partition, page))
+        };
+        let mut rows = fetch(0).await;
+        while let Some(last) = rows.last() {
+            // Postgres works on the next page while this one is decoded.
+            (rows, ()) = tokio::join!(fetch(last.id), self.tell_of(rows));
         }
+        self.tell(Input::Loaded).await
     }
 
     pub async fn serve(

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use upkeep_model::{Agenda, AgentId, AppId, Event, Happening, Span, StartReason, Time};
 use upkeep_protocol::{Message, Pulse, Stamp, ToAgent};
 
-use crate::{Manager, brake::Brake, hearing::Silence};
+use crate::{Manager, brake::Brake, hearing::Silence, repeats::Expectation};
 
 /// A fleet that answered all at once would overrun the manager's subscription.
 const MAX_PULLS: usize = 32;
@@ -37,6 +37,7 @@ pub struct Agent {
     list_hash: Option<u64>,
     pub of_other_cluster: bool,
     pub apps: BTreeSet<AppId>,
+    pub expected: Expectation,
     /// Apps with a decision that waits for this agent's next sign of life.
     awaited_by: BTreeSet<AppId>,
 }
@@ -93,6 +94,11 @@ impl Agents {
     /// The agent that would be saying nothing new with a heartbeat of this hash.
     pub fn repeating(&self, hash: u64) -> Option<AgentId> {
         self.by_list_hash.get(&hash).cloned()
+    }
+
+    /// The agent, if we have had every report of its up to this one, and no later.
+    pub fn in_step_at(&self, id: &AgentId, stamp: Stamp) -> Option<&Agent> {
+        self.roster.get(id).filter(|agent| agent.seen == stamp && !self.behind.contains(id))
     }
 
     pub fn touch(&mut self, id: &AgentId, now: Time, dirty: &mut BTreeSet<AppId>) {

@@ -21,6 +21,7 @@ mod notes;
 mod observe;
 mod orders;
 mod outage;
+mod repeats;
 mod rollout;
 mod rules;
 mod starts;
@@ -38,7 +39,7 @@ use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use upkeep_model::{
     Agenda, AgentId, AppId, Claim, Desired, Epoch, Event, Index, Revision, SlotRecord, Span, Time,
 };
-use upkeep_protocol::{Answer, Echo, ManagerStarted, Message, Rejection, Stamp, subject};
+use upkeep_protocol::{Answer, Echo, Glance, ManagerStarted, Message, Rejection, Stamp, subject};
 
 use crate::{agents::Agents, app::Tracked, hearing::Hearing, idleness::Idleness, starts::Starts};
 pub use crate::{
@@ -215,6 +216,12 @@ impl Manager {
         let hash = (subject == subject::HEARTBEAT).then(|| xxhash_rust::xxh3::xxh3_64(payload));
         if let Some(agent) = hash.and_then(|hash| self.agents.repeating(hash)) {
             self.agents.touch(&agent, now, &mut self.dirty);
+            return Vec::new();
+        }
+        if let Some(glance) =
+            hash.and_then(|_| Glance::at(payload)).filter(|it| self.is_no_news(it))
+        {
+            self.on_repeated_list(now, &glance.dea, &glance.upkeep, hash);
             return Vec::new();
         }
         if subject == subject::ACTIVE_APPS && self.idleness.is_unused() {

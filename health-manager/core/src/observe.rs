@@ -12,6 +12,7 @@ use crate::{
     Action, Manager,
     agents::Report,
     app::{Crash, Fate, Health, Instance, Life, Plea, Sender, Tracked},
+    repeats::Expectation,
 };
 
 /// Who says so.
@@ -51,9 +52,18 @@ impl Manager {
             return;
         }
         let Some((agent, known)) = self.agents.get_mut(agent) else { return };
-        known.of_other_cluster = listing.cluster.is_some_and(|id| id != self.config.cluster);
+        known.of_other_cluster =
+            listing.cluster.as_ref().is_some_and(|id| *id != self.config.cluster);
         let sender = if known.of_other_cluster { Sender::OtherCluster } else { Sender::Ours };
         if listing.complete {
+            known.expected = Expectation::default();
+        }
+        let eventful = entries.iter().filter(|it| {
+            it.state != InstanceState::Running || it.condition.is_some() || it.leaving.is_some()
+        });
+        known.expected.eventful.extend(eventful.map(|entry| entry.droplet.clone()));
+        if listing.complete {
+            entries.iter().for_each(|entry| known.expected.add(entry.instance.as_str()));
             let listed: HashSet<&InstanceId> = entries.iter().map(|e| &e.instance).collect();
             let apps = entries.iter().map(|entry| entry.droplet.clone()).collect();
             for app in std::mem::replace(&mut known.apps, apps) {
@@ -61,15 +71,38 @@ impl Manager {
                 self.drop_instances(&app, &agent, &why, |id| !listed.contains(id));
             }
         } else {
-            known.apps.extend(entries.iter().map(|entry| entry.droplet.clone()));
+            for entry in &entries {
+                known.apps.insert(entry.droplet.clone());
+                let app = self.apps.get(&entry.droplet);
+                if app.is_none_or(|app| app.position(entry.index, &entry.instance).is_err()) {
+                    known.expected.add(entry.instance.as_str());
+                }
+            }
         }
-        if let (Sender::Ours, Some(&obeyed)) = (sender, listing.epochs.get(&self.config.partition))
-        {
-            self.on_epoch_obeyed(obeyed);
+        if sender == Sender::Ours {
+            self.note_epoch(&listing);
         }
         let witness = Witness { agent: Some(agent), sender, prod };
         for entry in entries {
             self.on_entry(now, entry, &witness);
+        }
+    }
+
+    pub(crate) fn on_repeated_list(
+        &mut self,
+        now: Time,
+        agent: &AgentId,
+        listing: &Listing,
+        hash: Option<u64>,
+    ) {
+        self.hear_agent(now, agent, listing.stamp, Report::CompleteList { hash });
+        self.agents.get_mut(agent).into_iter().for_each(|(_, it)| it.expected.eventful.clear());
+        self.note_epoch(listing);
+    }
+
+    fn note_epoch(&mut self, listing: &Listing) {
+        if let Some(&obeyed) = listing.epochs.get(&self.config.partition) {
+            self.on_epoch_obeyed(obeyed);
         }
     }
 
@@ -152,6 +185,10 @@ impl Manager {
         }
         if let Some((_, agent)) = witness.agent.as_ref().and_then(|it| self.agents.get_mut(it)) {
             agent.apps.insert(exited.droplet.clone());
+            agent.expected.eventful.insert(exited.droplet.clone());
+            if matches!(exited.reason, ExitReason::Stopped | ExitReason::DeaShutdown) {
+                agent.expected.remove(exited.instance.as_str());
+            }
         }
         let app = self.track(&exited.droplet);
         let (instance, is_new) =
@@ -181,8 +218,9 @@ impl Manager {
         partition: &Option<Partition>,
         tell: bool,
     ) -> bool {
-        let partition = partition.clone().unwrap_or_default();
-        let ours = partition == self.config.partition;
+        let usual = Partition::default();
+        let partition = partition.as_ref().unwrap_or(&usual);
+        let ours = *partition == self.config.partition;
         if !ours && tell {
             let own = &self.config.partition;
             self.ignore(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 use upkeep_model::{
@@ -77,6 +77,48 @@ pub struct Entry {
     pub judged: bool,
     pub fallback: Option<Fallback>,
     pub condition: Option<Box<Condition>>,
+}
+
+/// Of one of our agents' heartbeats, only what tells whether the rest is worth reading. It borrows
+/// its text, which makes it several times cheaper to read than the whole.
+#[derive(Deserialize)]
+pub struct Glance<'a> {
+    pub dea: AgentId,
+    pub upkeep: Listing,
+    #[serde(borrow)]
+    pub droplets: Vec<Mark<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct Mark<'a> {
+    pub instance: &'a str,
+    #[serde(borrow)]
+    pub cc_partition: Option<&'a str>,
+    state: InstanceState,
+    #[serde(default)]
+    judged: bool,
+    fallback: Option<Fallback>,
+    condition: Option<IgnoredAny>,
+    leaving: Option<IgnoredAny>,
+}
+
+impl Glance<'_> {
+    pub fn at(payload: &[u8]) -> Option<Glance<'_>> {
+        serde_json::from_str(str::from_utf8(payload).ok()?).ok()
+    }
+}
+
+impl Mark<'_> {
+    /// Nothing about it changes, or needs an answer, without a report of its own.
+    pub fn is_settled(&self) -> bool {
+        self.condition.is_none()
+            && self.fallback.is_none()
+            && if self.judged {
+                self.state == InstanceState::Crashed
+            } else {
+                self.state == InstanceState::Running && self.leaving.is_none()
+            }
+    }
 }
 
 /// What an agent does about a crash when no start comes.

@@ -72,6 +72,21 @@ impl Store {
         Ok(Store { pool: pool.connect_lazy_with(options) })
     }
 
+    /// Connections of their own, for reading apps by id. Nobody else can use them up, and they plan
+    /// that query once: planning it takes longer than running it.
+    pub fn for_lookups(&self, connections: u32) -> Store {
+        let settings = [("plan_cache_mode", "force_generic_plan"), ("enable_seqscan", "off")];
+        let options = PgConnectOptions::clone(&self.pool.connect_options()).options(settings);
+        Store {
+            pool: self
+                .pool
+                .options()
+                .clone()
+                .max_connections(connections)
+                .connect_lazy_with(options),
+        }
+    }
+
     /// Brings the schema up to date. Any number of daemons may do so at once.
     pub async fn migrate(&self) -> Result<ClusterId> {
         // Not from the pool, which would retry a refused connection and hide the cause.

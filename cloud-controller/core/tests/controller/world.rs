@@ -158,8 +158,9 @@ impl World {
     }
 
     pub fn show_offers(&mut self) {
-        let offers = self.controller.advertisements(self.now);
-        self.lines.extend(offers.map(|it| format!("{} {}M", it.id, it.available_memory)));
+        let mut offers = Vec::from_iter(self.controller.advertisements(self.now));
+        offers.sort_by_key(|it| &it.id);
+        self.lines.extend(offers.iter().map(|it| format!("{} {}M", it.id, it.available_memory)));
     }
 
     pub fn step(&mut self, input: Input) {

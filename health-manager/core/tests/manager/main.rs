@@ -22,6 +22,7 @@ mod pausing;
 mod queries;
 mod queue;
 mod regressions;
+mod repeats;
 mod replace_after;
 mod rollouts;
 mod world;

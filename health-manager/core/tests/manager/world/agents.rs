@@ -70,9 +70,7 @@ impl World {
     /// Its agent reports it with these fields changed.
     pub fn reports(&mut self, instance: &str, changes: Value) {
         let (agent, entry) = self.find(instance);
-        let mut entry = json!(entry);
-        entry.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.report(&agent, serde_json::from_value(entry).unwrap());
+        self.report(&agent, changed(entry, changes));
         self.settle();
     }
 
@@ -127,6 +125,13 @@ impl World {
     pub fn vanishes(&mut self, instance: &str) {
         let (agent, entry) = self.find(instance);
         self.agents.get_mut(&agent).unwrap().entries.remove(&entry.instance);
+    }
+
+    /// Its agent's next list has these fields changed, though no report has said so.
+    pub fn drifts(&mut self, instance: &str, changes: Value) {
+        let (agent, entry) = self.find(instance);
+        let entry = changed(entry, changes);
+        self.agents.get_mut(&agent).unwrap().entries.insert(entry.instance.clone(), entry);
     }
 
     pub fn heartbeat(&mut self, agent: &str) {
@@ -261,6 +266,12 @@ impl World {
             unreadable: vec![],
         }));
     }
+}
+
+fn changed(entry: Entry, changes: Value) -> Entry {
+    let mut entry = json!(entry);
+    entry.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    serde_json::from_value(entry).unwrap()
 }
 
 fn exit_of(mut entry: Value, reason: ExitReason) -> Value {

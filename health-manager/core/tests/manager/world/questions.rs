@@ -123,14 +123,19 @@ impl World {
         (slots, extras)
     }
 
+    /// Of its first index.
+    pub fn port_of(&mut self, app: &str) -> Option<u16> {
+        self.view(&parsed(app)).0[0].instance.as_ref()?.port
+    }
+
     /// The totals are kept by adding and subtracting, so they are held against a count from nothing.
     pub(super) fn check_totals(&mut self) {
         if self.manager.summary(self.now).epoch.is_none() {
             return;
         }
-        // A view does not show all that these two count.
+        // A view does not show all that these count.
         let comparable = |mut group: Group| {
-            (group.census.extra, group.census.crashed) = (0, 0);
+            (group.census.extra, group.census.crashed, group.census.unanswered) = (0, 0, 0);
             group
         };
         assert_eq!(comparable(self.manager.totals().all), self.recount(|_| true));
