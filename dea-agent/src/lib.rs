@@ -10,6 +10,7 @@ mod doctor;
 mod errands;
 mod figures;
 mod files;
+mod heap;
 mod instances;
 mod listeners;
 mod machine;
@@ -26,6 +27,7 @@ mod secrets;
 mod state;
 
 use std::{
+    collections::BTreeSet,
     future::Pending,
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard},
@@ -46,7 +48,7 @@ use upkeep_agent_core::{Action, Agent, Input};
 pub use upkeep_containers::serve_if_shim;
 use upkeep_daemon::{Bus, Daemon, Link, Secret, Signal, clock};
 use upkeep_model::{AgentId, InstanceId};
-use upkeep_protocol::{Hello, Message, Role, ToAgent, subject};
+use upkeep_protocol::{Heartbeat, Hello, Message, Role, ToAgent, subject};
 pub use upkeep_supervisor::serve_if_zygote;
 
 pub use crate::{args::Args, doctor::examine};
@@ -71,6 +73,7 @@ impl Core {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    heap::share_among_threads();
     let mut daemon = Daemon::start(Role::Agent, &args.common, &args).await?;
     let state = State::open(&args.data_dir)
         .with_context(|| format!("data_dir {}", args.data_dir.display()))?;
@@ -263,8 +266,11 @@ impl Shell {
             if actions.is_empty() {
                 return true;
             }
+            // A save writes the instance as it is now, so one does for the whole batch.
+            let mut saved = BTreeSet::new();
             for action in actions {
                 match action {
+                    Action::Save(id) if !saved.insert(id.clone()) => {}
                     Action::Publish(message) => self.publish(message).await,
                     Action::AssignPorts(id, count) => self.assign_ports(id, count).await,
                     Action::Exit => return false,
@@ -276,9 +282,15 @@ impl Shell {
 
     async fn publish(&mut self, message: Message) {
         self.bus.publish(&message).await;
-        if let Message::Pulse(_) = message {
-            self.instances.ports.age(clock::now());
-            self.instances.ports.save();
+        match message {
+            Message::Pulse(_) => {
+                self.instances.ports.age(clock::now());
+                self.instances.ports.save();
+            }
+            Message::Heartbeat(Heartbeat { upkeep: Some(list), .. }) if list.complete => {
+                heap::trim()
+            }
+            _ => {}
         }
     }
 

@@ -30,8 +30,10 @@ use crate::{
 };
 
 /// Of one package. A queue shared by all would put a small app's restart behind a large one's copies.
-/// A large copy uses several cores, so a second, such as the spare, would only delay the first.
-const COPIES_AT_ONCE: usize = 1;
+/// With one, a burst of starts would leave cores idle between its copies.
+const COPIES_AT_ONCE: usize = 2;
+/// A spare is not replaced until the launch that took it has had the cores to itself.
+const SPARE_DELAY: Duration = Duration::from_millis(50);
 const PIPE_BYTES: usize = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -40,7 +42,7 @@ pub struct Packages {
     dir: PathBuf,
     downloads: PathBuf,
     scratch: Scratch,
-    owner: Option<Owner>,
+    copier: Copier,
     http: reqwest::Client,
     token: Secret,
 
@@ -66,6 +68,26 @@ impl Original {
 }
 
 type Copying = AbortOnDropHandle<io::Result<Held>>;
+
+#[derive(Clone)]
+struct Copier {
+    scratch: Scratch,
+    owner: Option<Owner>,
+}
+
+impl Copier {
+    /// Takes that many of the original's [`COPIES_AT_ONCE`].
+    fn copy(&self, from: Arc<Original>, turns: usize) -> Copying {
+        let (to, owner) = (self.scratch.reserve(), self.owner);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let (_turns, from) = (from.copiers.acquire_many(turns as u32).await, from.clone());
+            spawn_blocking(move || {
+                upkeep_package::copy_tree(&from.files.path, &to.path, owner).map(|()| to)
+            })
+            .await?
+        }))
+    }
+}
 
 impl Packages {
     pub fn open(
@@ -97,9 +119,10 @@ impl Packages {
         Ok(Packages {
             dir,
             downloads: layout.scratch(),
+            copier: Copier { scratch: scratch.clone(), owner },
             scratch,
-            owner,
-            http: http.build()?,
+            // Downloads are rare, and an idle connection would keep its large buffer.
+            http: http.pool_max_idle_per_host(0).build()?,
             token: args.agent_token.clone(),
             cache: cache.into(),
         })
@@ -114,34 +137,30 @@ impl Packages {
         let digest = job.package().context("it has no package")?;
         let cached = self.cache().entry(digest.clone()).or_default().clone();
         let unpacked = cached.unpacked.get_or_try_init(|| async {
-            let fetched = self.fetch(digest, &job.package_uri, job.from_our_controller).await?;
+            // Boxed, so that the starts that wait for it do not each pay for its size.
+            let fetch = Box::pin(self.fetch(digest, &job.package_uri, job.from_our_controller));
+            let fetched = fetch.await?;
             // An evicted copy of the same package may not have gone yet.
             let kept = self.dir.join(format!("{digest}.{:08x}", rand::random::<u32>()));
             fs::rename(&fetched.path, &kept)?;
             anyhow::Ok(Original::new(self.scratch.hold(kept)))
         });
         let unpacked = unpacked.await?;
-        let copy = cached.spare().take().unwrap_or_else(|| self.copy(unpacked.clone()));
-        *cached.spare() = Some(self.copy(unpacked.clone()));
+        let copy = cached.spare().take().unwrap_or_else(|| self.copier.copy(unpacked.clone(), 1));
+        let (copier, cached) = (self.copier.clone(), Arc::downgrade(&cached));
+        tokio::spawn(async move {
+            tokio::time::sleep(SPARE_DELAY).await;
+            cached.upgrade().inspect(|cached| cached.keep_spare(&copier));
+        });
         copy.await?.context("cannot copy the package")
     }
 
     /// The same for a build, which runs once and needs no spare.
     pub async fn check_out_once(&self, digest: &Digest, uri: &str) -> anyhow::Result<Held> {
-        self.copy(Original::new(self.fetch(digest, uri, true).await?))
+        self.copier
+            .copy(Original::new(self.fetch(digest, uri, true).await?), 1)
             .await?
             .context("cannot copy the package")
-    }
-
-    fn copy(&self, from: Arc<Original>) -> Copying {
-        let (to, owner) = (self.scratch.reserve(), self.owner);
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            let (_turn, from) = (from.copiers.acquire().await, from.clone());
-            spawn_blocking(move || {
-                upkeep_package::copy_tree(&from.files.path, &to.path, owner).map(|()| to)
-            })
-            .await?
-        }))
     }
 
     /// Our token goes only to our own controllers. A baseline start may name any server.
@@ -217,9 +236,7 @@ impl Packages {
         let mut cache = self.cache();
         cache.retain(|digest, _| used.contains(digest));
         for cached in agent.live().filter_map(|instance| cache.get(instance.job.package()?)) {
-            if let Some(unpacked) = cached.unpacked.get() {
-                cached.spare().get_or_insert_with(|| self.copy(unpacked.clone()));
-            }
+            cached.keep_spare(&self.copier);
         }
     }
 
@@ -230,6 +247,13 @@ impl Packages {
 }
 
 impl Cached {
+    fn keep_spare(&self, copier: &Copier) {
+        if let Some(unpacked) = self.unpacked.get() {
+            // A large copy uses several cores, so this must not run beside one that is awaited.
+            self.spare().get_or_insert_with(|| copier.copy(unpacked.clone(), COPIES_AT_ONCE));
+        }
+    }
+
     fn spare(&self) -> MutexGuard<'_, Option<Copying>> {
         self.spare.lock().expect("nothing panics with this held")
     }

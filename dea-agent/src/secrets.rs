@@ -71,7 +71,7 @@ impl Vault {
     pub async fn of(&self, job: &Job) -> anyhow::Result<Arc<Revealed>> {
         let Some(id) = &job.release.secrets else { return Ok(Arc::default()) };
         let set = self.sets().entry(id.clone()).or_default().clone();
-        let fetched = set.get_or_try_init(|| self.fetch(id, job)).await;
+        let fetched = set.get_or_try_init(|| Box::pin(self.fetch(id, job))).await;
         fetched.cloned().context("cannot fetch its secrets")
     }
 

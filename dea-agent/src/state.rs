@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 use upkeep_agent_core::{Identity, Instance, TaskId};
@@ -149,21 +150,27 @@ impl State {
     }
 
     pub fn save_identity(&self, id: &AgentId, identity: Identity) {
-        self.write(self.layout.identity(), Named { id: id.clone(), identity });
+        let named = Named { id: id.clone(), identity };
+        self.write(self.layout.identity(), named, |draft, path| fs::rename(draft, path));
     }
 
     pub fn save(&self, instance: &Instance) {
-        self.write(self.layout.record_dir(&instance.id).join(RECORD), instance);
+        self.write(self.layout.record_dir(&instance.id).join(RECORD), instance, swap_in);
     }
 
-    fn write(&self, path: PathBuf, content: impl Serialize) {
+    fn write(
+        &self,
+        path: PathBuf,
+        content: impl Serialize,
+        place: fn(&Path, &Path) -> io::Result<()>,
+    ) {
         let json = serde_json::to_vec(&Versioned { format: FORMAT, content });
         self.later(move || {
             let draft = path.with_extension("new");
             let written = json.map_err(io::Error::from).and_then(|json| {
                 fs::create_dir_all(path.parent().unwrap_or(&path))?;
                 fs::write(&draft, json)?;
-                fs::rename(&draft, &path)
+                place(&draft, &path)
             });
             if let Err(error) = written {
                 tracing::error!(%error, path = %path.display(), "cannot save a record");
@@ -192,6 +199,17 @@ impl State {
     }
 }
 
+/// As atomic as a rename. But ext4 answers a rename over a file by writing the new one to the disk,
+/// which takes ten times as long, and a crash's replacement waits behind several saves. Only the
+/// identity is worth that, as it matters after a power cut.
+fn swap_in(draft: &Path, path: &Path) -> io::Result<()> {
+    match renameat_with(CWD, draft, CWD, path, RenameFlags::EXCHANGE) {
+        Ok(()) => fs::remove_file(draft),
+        // There is no record yet, or the file system cannot swap.
+        Err(_) => fs::rename(draft, path),
+    }
+}
+
 pub fn is_recorded(record_dir: &Path) -> bool {
     record_dir.join(RECORD).exists()
 }
@@ -214,4 +232,21 @@ fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
         );
     }
     serde_json::from_value(content).with_context(|| path.display().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draft_becomes_the_record_whether_or_not_there_was_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let (draft, record) = (dir.path().join("draft"), dir.path().join(RECORD));
+        for content in ["first", "second"] {
+            fs::write(&draft, content).unwrap();
+            swap_in(&draft, &record).unwrap();
+            assert_eq!(fs::read_to_string(&record).unwrap(), content);
+            assert!(!draft.exists());
+        }
+    }
 }

@@ -44,7 +44,7 @@ impl Descendants {
     /// Zero once their root is gone.
     pub fn usage(&self) -> Usage {
         let Ok(Some(root)) = self.0.stat() else { return Usage::default() };
-        let processes = procfs::descendants(self.0.pid);
+        let processes = root.descendants();
         let pages: u64 = processes.iter().map(|process| process.resident_pages).sum();
         let ticks: u64 = processes.iter().map(|process| process.own_cpu + process.reaped_cpu).sum();
         let millis = (ticks + root.reaped_cpu) * 1000 / clock_ticks_per_second();

@@ -21,6 +21,9 @@ use crate::{Supervised, outcome, sys, zygote};
 
 /// A request is lost if the zygote dies while holding it, and so is the next if it is still dying.
 const ATTEMPTS: usize = 3;
+/// Each saves every supervisor a page: the one in which the kernel notes its current core, and one
+/// that its heap would spread over if freed blocks were cached by size.
+const TUNABLES: &str = "glibc.pthread.rseq=0:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0";
 
 /// Not `Debug`, because `env` holds secrets.
 #[derive(Clone)]
@@ -159,8 +162,7 @@ fn spawn_process() -> io::Result<OwnedFd> {
     let mut process = Command::new("/proc/self/exe")
         .arg0(zygote::name())
         .env_clear()
-        // Or each supervisor has a page of its own only for the kernel to note its current core in.
-        .env("GLIBC_TUNABLES", "glibc.pthread.rseq=0")
+        .env("GLIBC_TUNABLES", TUNABLES)
         .current_dir("/")
         .stdin(theirs)
         .stdout(Stdio::null())

@@ -82,6 +82,30 @@ impl Stat {
         Self::parse(pid, &bytes[..length]).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
+    /// A snapshot of everything below it, parents first.
+    pub fn descendants(self) -> Vec<Stat> {
+        let mut found = Vec::new();
+        let mut unvisited = vec![self];
+        while let Some(parent) = unvisited.pop() {
+            let parents = [parent, self].map(|it| it.identity.pid.as_raw_pid());
+            for child in parent.children().into_iter().filter_map(|pid| Stat::read(pid).ok()) {
+                // Since it was listed it may have been orphaned to the root, or its id reused.
+                if parents.contains(&child.parent) {
+                    unvisited.push(child);
+                    found.push(child);
+                }
+            }
+        }
+        found
+    }
+
+    /// Listing the threads is half the cost of a sample, and with one there is no need to.
+    fn children(self) -> Vec<Pid> {
+        let pid = self.identity.pid;
+        let of_only_thread = (self.threads == 1).then(|| forked_by(pid, pid.as_raw_pid()).ok());
+        of_only_thread.flatten().unwrap_or_else(|| children(pid))
+    }
+
     fn parse(pid: Pid, bytes: &[u8]) -> Option<Self> {
         // Field 2 is the process's name in brackets, and a name can hold anything.
         let text = str::from_utf8(bytes.rsplit(|byte| *byte == b')').next()?).ok()?;
@@ -147,27 +171,15 @@ pub fn children(parent: Pid) -> Vec<Pid> {
         let children = all_processes().filter(|stat| stat.parent == parent.as_raw_pid());
         return children.map(|stat| stat.identity.pid).collect();
     }
-    let mut children = Vec::new();
-    for thread in numbered_entries(&format!("/proc/{parent}/task")).unwrap_or_default() {
-        let list = fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
-        let list = list.unwrap_or_default();
-        children.extend(list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
-    }
-    children
+    let threads = numbered_entries(&format!("/proc/{parent}/task")).unwrap_or_default();
+    threads.into_iter().flat_map(|thread| forked_by(parent, thread).unwrap_or_default()).collect()
 }
 
-/// A snapshot of everything below `root`, parents first.
+fn forked_by(process: Pid, thread: i32) -> io::Result<Vec<Pid>> {
+    let list = fs::read_to_string(format!("/proc/{process}/task/{thread}/children"))?;
+    Ok(list.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect())
+}
+
 pub fn descendants(root: Pid) -> Vec<Stat> {
-    let mut found = Vec::new();
-    let mut unvisited = vec![root];
-    while let Some(parent) = unvisited.pop() {
-        for child in children(parent).into_iter().filter_map(|pid| Stat::read(pid).ok()) {
-            // Since it was listed it may have been orphaned to the root, or its id reused.
-            if [parent, root].map(Pid::as_raw_pid).contains(&child.parent) {
-                unvisited.push(child.identity.pid);
-                found.push(child);
-            }
-        }
-    }
-    found
+    Stat::read(root).map(Stat::descendants).unwrap_or_default()
 }

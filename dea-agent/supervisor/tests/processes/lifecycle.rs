@@ -77,7 +77,11 @@ fn an_app_inherits_nothing() {
         [(main.parent(), "upkeep-super"), (main.parent().parent(), "upkeep-zygote")]
     {
         assert_eq!(process.status("Name"), name);
-        assert_eq!(process.read("environ"), "GLIBC_TUNABLES=glibc.pthread.rseq=0\0");
+        // Some versions of glibc cut the list at its colons, in place.
+        assert_eq!(
+            process.read("environ").replace('\0', ":"),
+            "GLIBC_TUNABLES=glibc.pthread.rseq=0:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:"
+        );
         assert_eq!(rustix::process::getsid(Some(process.pid())), Ok(process.pid()));
         let descriptors = process.descriptors();
         assert_eq!(descriptors[..3], ["/dev/null"; 3]);
