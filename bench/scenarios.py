@@ -12,6 +12,7 @@ from pushes import push, submit
 from report import Samples
 from scale.answers import answers
 from scale.costs import growth, manager, million
+from scale.wide import wide
 from traffic import router
 
 
@@ -46,5 +47,6 @@ SCENARIOS = {
     "answers": Scenario(answers, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "manager": Scenario(manager, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "million": Scenario(million, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
+    "wide": Scenario(wide, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "growth": Scenario(growth, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
 }

@@ -8,7 +8,6 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
-pub use upkeep_model::shell_word;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {

@@ -2,7 +2,7 @@
 //! treats their sender as a DEA that is not one of its own.
 
 use anyhow::{Context, bail};
-use upkeep_model::{AgentId, Index, InstanceId, Partition, spec::AppName};
+use upkeep_model::{AgentId, Index, InstanceId, Partition, shell_word, spec::AppName};
 use upkeep_protocol::{
     Advertisement, Entry, ExitReason, Exited, Heartbeat, InstanceState, Message,
 };
@@ -10,7 +10,7 @@ use upkeep_protocol::{
 use crate::{
     client::Client,
     login::{Login, dev_cluster},
-    output::{say, shell_word},
+    output::say,
 };
 
 const ADVERTISED_MEGABYTES: u32 = 64;

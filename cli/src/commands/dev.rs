@@ -8,11 +8,11 @@ use std::{
 use tokio::signal::unix::{SignalKind, signal};
 use upkeep_daemon::Signals;
 use upkeep_local_cluster::{Cluster, Options};
-use upkeep_model::count;
+use upkeep_model::{count, shell_word};
 
 use crate::{
     login::Login,
-    output::{note, say, shell_word},
+    output::{note, say},
 };
 
 #[derive(clap::Args)]

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use upkeep_model::shell_word;
 use upkeep_provision::{Endpoint, Plan};
 
-use crate::output::{note, say, shell_word};
+use crate::output::{note, say};
 
 #[derive(clap::Args)]
 pub struct Args {
