@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from subprocess import PIPE, Popen
+from threading import Timer
 
 from report import Measure, Samples
 from scale.rig import CONTROLLER, MANAGER, Rig, Shape, another
@@ -45,7 +46,7 @@ def wide(upkeep: Upkeep, _rounds: int) -> Samples:
             for command in COMMANDS:
                 calls = [partial(cluster.cli, *words(command, n)) for n in range(ROUNDS)]
                 samples[Measure(f"{size:,} instances: {command}", "ms")] = list(map(took, calls))
-            for daemon in MANAGER, CONTROLLER:
+            for daemon in MANAGER, CONTROLLER, "router":
                 for page in "/varz", "/metrics":
                     times = [took(partial(cluster.status, daemon, page)) for _ in range(ROUNDS)]
                     samples[Measure(f"{size:,} instances: {daemon} {page}", "ms")] = times
@@ -95,12 +96,15 @@ def follow(upkeep: Upkeep, lines: int) -> Samples:
     follower = Popen([upkeep.program, "logs", "-f", folder.name], env=env, stdout=PIPE, text=True)
     with follower, ExitStack() as stack:
         stack.callback(follower.terminate)
+        deadline = Timer(60, follower.terminate)
+        deadline.start()
+        stack.callback(deadline.cancel)
         for seen, line in enumerate(follower.stdout or []):
             if " last " in line:
                 behind = time.monotonic() - float(line.split()[-1])
-                lost = lines * SECONDS_OF_CHATTER - seen
+                lost = abs(lines * SECONDS_OF_CHATTER - seen)
                 return {
                     Measure(f"logs -f at {lines:,} lines a second: last line", "ms"): [behind],
                     Measure(f"logs -f at {lines:,} lines a second: lost", "", limit=0): [lost],
                 }
-    raise RuntimeError("`upkeep logs -f` ended early")
+    raise RuntimeError("`upkeep logs -f` never showed the last line")

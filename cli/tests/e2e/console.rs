@@ -97,6 +97,8 @@ async fn an_app_is_scaled_restarted_and_rolled_back(cluster: &Cluster, browser: 
     cluster.ok(&["scale", "web", "1"]).await;
     browser.shows(".title", &["1 of 1 ready"]).await;
     assert_eq!(browser.eval("document.activeElement.value").await, "1");
+    cluster.ok(&["scale", "web", "3"]).await;
+    browser.shows(".title", &["3 of 3 ready"]).await;
     browser.shows("#logs", &["listening"]).await;
 
     browser.activate("#restart").await;

@@ -25,7 +25,9 @@ const NO_ROOM_RETRY: Span = Span::secs(30);
 /// When tokens are short, send them in batches and not one by one.
 const BATCH_WAIT: Span = Span::millis(20);
 /// With the rate limit lifted, more would only wait at a controller until they timed out.
-const MAX_UNANSWERED: i32 = 2048;
+const MAX_UNANSWERED: i32 = 4096;
+/// So that one large app, or one that controllers cannot read, leaves room for the others.
+const MAX_UNANSWERED_OF_ONE: i32 = MAX_UNANSWERED / 2;
 const ADVERTISEMENTS_KEPT: usize = 64;
 /// More might not fit one message. An agent with none counts from nothing while it is alone.
 const HISTORIES_PER_REQUEST: usize = 256;
@@ -73,6 +75,7 @@ impl Starts {
             .filter(|need| need.step == Step::Queued && app.restraint(need, all_paused).is_none());
         let priority = match queued.map(|need| need.why == StartReason::Evacuation).max() {
             None => None,
+            _ if app.census.unanswered >= MAX_UNANSWERED_OF_ONE => None,
             Some(true) => Some(Priority::Evacuation),
             Some(false) if anything_runs() => Some(Priority::Degraded),
             Some(false) => Some(Priority::NothingRunning),
@@ -111,6 +114,7 @@ impl Manager {
         let Some(app) = self.apps.get_mut(id) else { return };
         let Some((desired, slots)) = app.lane(lane) else { return };
         let (desired, spread) = (desired.clone(), spread(&app.instances, slots, desired));
+        let room = (MAX_UNANSWERED_OF_ONE - app.census.unanswered).max(0) as usize;
         let attempt = AttemptId::random(&mut self.rng);
         let is_due = |slot: &Slot| {
             slot.need.as_ref().is_some_and(|need| {
@@ -124,7 +128,7 @@ impl Manager {
         let mut queued: Vec<_> =
             slots.filter_map(|(&index, slot)| Some((index, slot.need.as_mut()?))).collect();
         queued.sort_by_key(|(_, need)| need.why != StartReason::Evacuation);
-        queued.truncate(self.starts.tokens.take(now, queued.len()));
+        queued.truncate(self.starts.tokens.take(now, queued.len().min(room)));
 
         let mut requests: BTreeMap<_, Vec<Index>> = BTreeMap::new();
         for (index, need) in queued {

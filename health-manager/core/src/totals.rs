@@ -79,8 +79,11 @@ impl Census {
             queued: needs_that(&|need| {
                 need.step == Step::Queued && app.restraint(need, paused).is_none()
             }),
-            unanswered: app.needs().filter(|it| matches!(it.step, Step::Asked { .. })).count()
-                as i32,
+            // Behind the database brake nothing times out, and they would count for ever.
+            unanswered: app
+                .needs()
+                .filter(|it| app.ahead.is_none() && matches!(it.step, Step::Asked { .. }))
+                .count() as i32,
             extra: instances_that(Instance::is_alive) - filled,
             crashed: instances_that(|instance| matches!(instance.life, Life::Crashed(_))),
         }

@@ -79,7 +79,7 @@ pub struct Entry {
     pub condition: Option<Box<Condition>>,
 }
 
-/// Of one of our agents' heartbeats, only what tells whether the rest is worth reading. It borrows
+/// Of one of our agents' complete lists, only what tells whether the rest is worth reading. It borrows
 /// its text, which makes it several times cheaper to read than the whole.
 #[derive(Deserialize)]
 pub struct Glance<'a> {
@@ -104,7 +104,9 @@ pub struct Mark<'a> {
 
 impl Glance<'_> {
     pub fn at(payload: &[u8]) -> Option<Glance<'_>> {
-        serde_json::from_str(str::from_utf8(payload).ok()?).ok()
+        // Anything else would be read to its end for nothing.
+        let list = str::from_utf8(payload).ok().filter(|it| it.contains(r#""complete":true"#))?;
+        serde_json::from_str(list).ok()
     }
 }
 

@@ -131,9 +131,11 @@ scenarios! {
 #[test]
 fn with_no_rate_limit_the_controllers_set_the_pace() {
     let mut world = World::running_with("{}", |it| (it.start_rate, it.start_burst) = (9999, 9999));
-    world.push("first", 2048);
-    world.push("second", 1);
-    assert_eq!(world.transcript(), ["start first/0-2047: new_release(1)"]);
+    world.push("first", 2049);
+    world.push("second", 2048);
+    world.push("third", 1);
+    let halves = ["start first/0-2047: new_release(1)", "start second/0-2047: new_release(1)"];
+    assert_eq!(world.transcript(), halves);
     world.placed_on("old");
-    assert_eq!(world.transcript(), ["start second/0: new_release(1)"]);
+    assert_eq!(world.transcript(), ["start third/0: new_release(1)"]);
 }
