@@ -25,7 +25,7 @@ COMMANDS = [
     *("apps", "apps --json", "app app-1", "agents", "routes", "status", "why", "why app-1"),
     *("events", "events app-1", "events --bus", "crashes app-1", "releases app-1", "logs app-1"),
     *("env app-1", "secret list app-1", "binding list", "token list", "user list", "doctor"),
-    *("notifications", "plan --lose simulated-1", "rebalance --dry-run", "retry", "retry app-1"),
+    *("notifications", "rebalance --dry-run", "retry", "retry app-1"),
     *("scale app-1N 5", "stop app-2N", "start app-2N", "restart app-3N", "env app-4N A=1"),
     *("map app-5N N.example", "unmap app-5N N.example", "pause app-6N", "resume app-6N"),
     *("token create t-N", "token revoke t-N", "delete app-7N --yes"),
