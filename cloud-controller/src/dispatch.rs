@@ -79,21 +79,30 @@ async fn read_apps(
 ) {
     let batches = stream::poll_fn(|context| wanted.poll_recv(context)).ready_chunks(APPS_PER_READ);
     let reads = batches.for_each_concurrent(READS_AT_ONCE, async |ids| {
-        let numbers = Vec::from_iter(ids.iter().filter_map(AppId::row));
-        let rows = timeout(READ_TIMEOUT, store.apps_by_id(&numbers)).await;
-        let rows = rows.map_err(anyhow::Error::from).and_then(|rows| Ok(rows?));
-        let rows = rows.inspect_err(|error| tracing::debug!(%error, "cannot read apps")).ok();
-        let mut rows =
-            rows.map(|all| HashMap::<_, _>::from_iter(all.into_iter().map(|it| (it.id, it))));
-        for id in ids {
-            let row = rows.as_mut().map(|rows| id.row().and_then(|number| rows.remove(&number)));
-            let _ = results.send(match row.map(|row| row.map(AppRow::decode).transpose()) {
-                Some(Ok(app)) => Input::App(id, app.map(Arc::new)),
-                _ => Input::ReadFailed(id),
-            });
+        for input in read_batch(&store, ids).await {
+            let _ = results.send(input);
         }
     });
     reads.await
+}
+
+async fn read_batch(store: &Store, ids: Vec<AppId>) -> Vec<Input> {
+    let numbers = Vec::from_iter(ids.iter().filter_map(AppId::row));
+    let mut rows: HashMap<_, _> = match timeout(READ_TIMEOUT, store.apps_by_id(&numbers)).await {
+        Ok(Ok(rows)) => rows.into_iter().map(|row| (AppId::from_row(row.id), row)).collect(),
+        failed => {
+            tracing::debug!(failed = ?failed.map(Result::err), "cannot read apps");
+            return ids.into_iter().map(Input::ReadFailed).collect();
+        }
+    };
+    let input = |id| match rows.remove(&id).map(AppRow::decode).transpose() {
+        Ok(app) => Input::App(id, app.map(Arc::new)),
+        Err(error) => {
+            tracing::debug!(%error, "cannot read the app");
+            Input::ReadFailed(id)
+        }
+    };
+    ids.into_iter().map(input).collect()
 }
 
 async fn perform(operations: &Operations, action: Action) -> Option<Input> {
