@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sandbox
 from report import Results, Samples, table
-from scenarios import SCENARIOS, Scenario
+from scenarios import SCENARIOS, TARGETS, Scenario
 from systems import Installation
 from systems.nomad import Nomad
 from systems.proxies import Nginx, Traefik
@@ -34,18 +34,19 @@ def parse_arguments() -> argparse.Namespace:
         epilog="Set UPKEEP, FLEET, NOMAD or TRAEFIK to use a binary that you already have.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
+    usual = f"or `all`. Default, the table of targets: {' '.join(TARGETS)}"
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=usual)
     parser.add_argument("--only", action="append", choices=SYSTEMS, help="can be repeated")
     parser.add_argument("--rounds", type=int, metavar="N", help="default: each scenario's own")
     # bench/run asks which systems to install, and then says where they are.
     parser.add_argument("--list-systems", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--program", action="append", default=[], help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.scenarios = list(SCENARIOS) if args.scenarios == ["all"] else args.scenarios or TARGETS
     if unknown := set(args.scenarios).difference(SCENARIOS):
         parser.error(f"no scenario {', '.join(unknown)}; choose from {', '.join(SCENARIOS)}")
     if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be at least 1")
-    args.scenarios = args.scenarios or list(SCENARIOS)
     return args
 
 

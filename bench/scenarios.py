@@ -50,3 +50,5 @@ SCENARIOS = {
     "wide": Scenario(wide, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "growth": Scenario(growth, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
 }
+# Those behind the table of targets in docs/performance.md, and its plot.
+TARGETS = "crash", "large", "submit", "node", "tuned", "busy", "idle", "manager", "million", "growth"

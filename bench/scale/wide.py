@@ -1,35 +1,31 @@
 """Every interface once, at a usual size and at ten times that. It is for finding the worst gap."""
 
 import json
+import math
 import os
+import shutil
+import sys
 import time
-import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from subprocess import PIPE, Popen
 from threading import Timer
 
 from report import Measure, Samples
+from scale import commands, endpoints
 from scale.rig import CONTROLLER, MANAGER, Rig, Shape, another
 from systems.upkeep import Upkeep
 from waiting import require
 
 INSTANCES = 10_000, 100_000
+REAL_INSTANCES = 20, 200
+APPS_IN_A_MANIFEST = 10, 100
 PACKAGE_BYTES = 10_000_000, 100_000_000
 LINES_A_SECOND = 5_000, 50_000
 SECONDS_OF_CHATTER = 3
-ROUNDS = 3
-# Each is one call of the API, or a few. `N` is the round, so that no change is a repeat.
-COMMANDS = [
-    *("apps", "apps --json", "app app-1", "agents", "routes", "status", "why", "why app-1"),
-    *("events", "events app-1", "events --bus", "crashes app-1", "releases app-1", "logs app-1"),
-    *("env app-1", "secret list app-1", "binding list", "token list", "user list", "doctor"),
-    *("notifications", "rebalance --dry-run", "retry", "retry app-1"),
-    *("scale app-1N 5", "stop app-2N", "start app-2N", "restart app-3N", "env app-4N A=1"),
-    *("map app-5N N.example", "unmap app-5N N.example", "pause app-6N", "resume app-6N"),
-    *("token create t-N", "token revoke t-N", "delete app-7N --yes"),
-]
+ROUNDS = 1, 2, 3
+UNPACED = {"min_healthy": "0s", "max_parallel": "100%"}
 CHATTER = """import sys, time
 for tick in range({seconds} * 100):
     print(*(f"{{tick}} {{'.' * 60}}" for _ in range({lines} // 100)), sep="\\n", flush=True)
@@ -39,18 +35,17 @@ time.sleep(1000)"""
 
 
 def wide(upkeep: Upkeep, _rounds: int) -> Samples:
-    """Commands, status pages, downloads and `logs -f`, each at two sizes."""
-    samples: Samples = {}
-    for size in INSTANCES:
-        with another(upkeep) as cluster, Rig(cluster, Shape("instances", size)).running():
-            for command in COMMANDS:
-                calls = [partial(cluster.cli, *words(command, n)) for n in range(ROUNDS)]
-                samples[Measure(f"{size:,} instances: {command}", "ms")] = list(map(took, calls))
-            for daemon in MANAGER, CONTROLLER, "router":
-                for page in "/varz", "/metrics":
-                    times = [took(partial(cluster.status, daemon, page)) for _ in range(ROUNDS)]
-                    samples[Measure(f"{size:,} instances: {daemon} {page}", "ms")] = times
+    """Every command, API route and status page, downloads and `logs -f`, each at two sizes."""
     upkeep.boot(agents=1)
+    commands.require_all_listed(upkeep)
+    endpoints.require_all_listed(upkeep)
+    samples: Samples = {}
+    for part, sizes in (on_a_fleet, INSTANCES), (on_real_agents, REAL_INSTANCES):
+        for size in sizes:
+            with another(upkeep) as cluster:
+                samples |= part(cluster, size)
+    for size in APPS_IN_A_MANIFEST:
+        samples |= on_this_machine(upkeep, size)
     for size in PACKAGE_BYTES:
         samples[Measure(f"download of {size // 10**6} MB", "ms")] = downloads(upkeep, size)
     for lines in LINES_A_SECOND:
@@ -58,8 +53,63 @@ def wide(upkeep: Upkeep, _rounds: int) -> Samples:
     return samples
 
 
-def words(command: str, round_number: int) -> list[str]:
-    return command.replace("N", str(round_number)).split()
+def on_a_fleet(cluster: Upkeep, size: int) -> Samples:
+    rig, label = Rig(cluster, Shape("instances", size)), f"{size:,} instances"
+    rig.clone("big", apps=1, instances=size // 10)
+    folder = shutil.copytree(cluster.workload.package, cluster.directory / "changed")
+    (folder / "news").touch()
+    with rig.running(start_rate=size, start_burst=size):
+        run = partial(commands.run, cluster, folder=folder)
+        return (
+            in_rounds(label, commands.ON_A_FLEET, run)
+            | in_rounds(label, endpoints.ON_A_FLEET, partial(endpoints.call, cluster))
+            | status_pages(cluster, label, MANAGER, CONTROLLER)
+        )
+
+
+def on_real_agents(cluster: Upkeep, size: int) -> Samples:
+    label, canary = f"{size} real instances", cluster.directory / "canary.yml"
+    cluster.boot(agents=3)
+    cluster.deploy_with("real", size, rollout=UNPACED)
+    spec = json.loads((cluster.directory / "real.yml").read_text())
+    canary.write_text(json.dumps(spec | {"env": {"A": "1"}, "rollout": UNPACED | {"canaries": 1}}))
+    run = partial(commands.run, cluster, folder=cluster.workload.package, canary=canary)
+    pages = status_pages(cluster, label, "agent-1", "router")
+    return pages | in_rounds(label, commands.ON_REAL_AGENTS, run, rounds=ROUNDS[:1])
+
+
+def on_this_machine(upkeep: Upkeep, apps: int) -> Samples:
+    manifest = upkeep.directory / f"manifest{apps}.yml"
+    app = {"command": "true", "memory": "64M", "env": {f"K{n}": "v" for n in range(20)}}
+    manifest.write_text(json.dumps({"applications": [app | {"name": f"app-{n}"} for n in range(apps)]}))
+    paths = {"cluster": upkeep.directory / "cluster", "folder": upkeep.directory / f"init{apps}"}
+    run = partial(commands.run, upkeep, manifest=manifest, **paths)
+    return in_rounds(f"{apps} apps in a file", commands.ON_THIS_MACHINE, run)
+
+
+def in_rounds(
+    label: str, steps: Sequence[str], take: Callable[[str], None], rounds: Sequence[int] = ROUNDS
+) -> Samples:
+    """In their order, as each may need the one before. One that fails counts as never done."""
+    times: dict[str, list[float]] = {step: [] for step in steps}
+    for turn in rounds:
+        for step in steps:
+            try:
+                times[step].append(took(partial(take, step.replace("#", str(turn)))))
+            except (RuntimeError, OSError) as error:
+                print(f"  {label}: {step}: {error}", file=sys.stderr)
+                times[step].append(math.inf)
+    return {Measure(f"{label}: {step[:48]}", "ms"): each for step, each in times.items()}
+
+
+def status_pages(cluster: Upkeep, label: str, *daemons: str) -> Samples:
+    return {
+        Measure(f"{label}: {daemon} {page}", "ms"): [
+            took(partial(cluster.status, daemon, page)) for _ in ROUNDS
+        ]
+        for daemon in daemons
+        for page in ("/varz", "/metrics")
+    }
 
 
 def took(call: Callable[[], object]) -> float:
@@ -75,15 +125,12 @@ def downloads(upkeep: Upkeep, size: int) -> list[float]:
     flags = ["--path", str(folder), "--command", "true", "--instances", "0", "--no-route"]
     upkeep.cli("push", folder.name, *flags, "--no-wait")
     [release] = json.loads(upkeep.cli("releases", folder.name, "--json"))
-    url = f"{upkeep.info['api_url']}/api/v1/packages/{release['package']}"
-    login = {"Authorization": f"Bearer {upkeep.info['token']}"}
 
     def download() -> None:
-        with urllib.request.urlopen(urllib.request.Request(url, headers=login)) as response:
-            chunks = iter(partial(response.read, 1 << 20), b"")
-            require(sum(map(len, chunks)) >= size, "the download is short")
+        package = upkeep.call("GET", f"/packages/{release['package']}")
+        require(len(package) >= size, "the download is short")
 
-    return [took(download) for _ in range(ROUNDS)]
+    return [took(download) for _ in ROUNDS]
 
 
 def follow(upkeep: Upkeep, lines: int) -> Samples:

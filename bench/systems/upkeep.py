@@ -52,6 +52,9 @@ class Upkeep(Cluster, Proxy):
         """The first two crashes of an index restart at once by default."""
         self._push(tag, self.workload.package, self._spec(tag, instances))
 
+    def deploy_with(self, tag: str, instances: int, **settings: object) -> None:
+        self._push(tag, self.workload.package, self._spec(tag, instances) | settings)
+
     def deploy_folder(self, folder: Path, instances: int) -> None:
         self._push(folder.name, folder, self._spec(folder.name, instances))
 
@@ -156,11 +159,15 @@ class Upkeep(Cluster, Proxy):
         manifest.write_bytes(encode(spec))
         self.cli("push", tag, "--path", str(folder), "--file", str(manifest))
 
-    def _post(self, path: str, body: bytes) -> Any:
+    def call(self, method: str, path: str, body: bytes = b"") -> bytes:
         login = {"Authorization": f"Bearer {self.info['token']}"}
-        request = urllib.request.Request(f"{self.info['api_url']}/api/v1{path}", body, login)
+        url = f"{self.info['api_url']}/api/v1{path}"
+        request = urllib.request.Request(url, body or None, login, method=method)
         with urllib.request.urlopen(request, timeout=60) as response:
-            return json.load(response)
+            return bytes(response.read())
+
+    def _post(self, path: str, body: bytes) -> Any:
+        return json.loads(self.call("POST", path, body))
 
     def _daemon_env(self, **settings: object) -> dict[str, str]:
         settings = {**(SHORT_TIMEOUTS if self._has_short_timeouts else {}), **settings}
@@ -175,10 +182,10 @@ class Upkeep(Cluster, Proxy):
             return True
         return False
 
-    def cli(self, *args: str) -> str:
+    def cli(self, *args: str, given: str = "") -> str:
         env = self._environment(self.info["api_url"])
         done = subprocess.run(
-            [self.program, *args], env=env, capture_output=True, text=True, timeout=120
+            [self.program, *args], env=env, input=given, capture_output=True, text=True, timeout=120
         )
         if done.returncode:
             raise RuntimeError(f"`upkeep {args[0]}` failed:\n{done.stdout}{done.stderr}")

@@ -126,10 +126,6 @@ impl Client {
         self.call(Method::POST, path)
     }
 
-    pub async fn apps(&self) -> anyhow::Result<Vec<App>> {
-        self.apps_up_to(usize::MAX).await
-    }
-
     /// In whole pages, the oldest first.
     pub async fn apps_up_to(&self, enough: usize) -> anyhow::Result<Vec<App>> {
         let mut apps = Vec::<App>::new();

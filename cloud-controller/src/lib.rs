@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use upkeep_controller_core::{Config, Controller, Input};
 use upkeep_daemon::{Checkup, Daemon, Health, Verdict, clock};
 use upkeep_protocol::Role;
@@ -64,9 +64,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         tracing::error!("{error}");
     }
     tokio::spawn(collector::run(operations.clone()));
-    tokio::spawn(operations.clone().keep_last_words());
+    let last_event = watch::Sender::new(0);
+    tokio::spawn(operations.clone().keep_last_words(last_event.subscribe()));
     let notifier = Notifier::spawn(operations.clone(), daemon.health.clone());
-    tokio::spawn(watch_database(operations.clone(), daemon.health.clone()));
+    tokio::spawn(watch_database(operations.clone(), daemon.health.clone(), last_event));
     let (listener, routes) = (
         listener.tap_io(|stream| drop(stream.set_nodelay(true))),
         http::routes(operations.clone()),
@@ -125,10 +126,16 @@ pub async fn examine(args: &Args) -> Checkup {
     checkup
 }
 
-async fn watch_database(operations: Arc<Operations>, health: Health) {
+async fn watch_database(
+    operations: Arc<Operations>,
+    health: Health,
+    last_event: watch::Sender<i64>,
+) {
     loop {
         tokio::time::sleep(DATABASE_CHECK_PERIOD).await;
-        let cluster = health.persist("database", || operations.store.cluster_id()).await;
+        let read = || operations.store.cluster_id_and_last_event();
+        let (cluster, last) = health.persist("database", read).await;
+        last_event.send_replace(last);
         operations.controller().step(clock::now(), Input::Cluster(cluster));
     }
 }

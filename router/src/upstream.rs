@@ -159,6 +159,10 @@ impl Pool {
 pub struct Sweeper(RefCell<Vec<Weak<Pool>>>);
 
 impl Sweeper {
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
     pub fn close_stale(&self, now: Instant) {
         self.0.borrow_mut().retain(|pool| {
             let Some(pool) = pool.upgrade() else { return false };

@@ -147,19 +147,23 @@ impl Worker {
         let mut pools = HashMap::new();
         let mut chores = tokio::time::interval(CHORE_PERIOD);
         chores.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut has_chores = false;
         loop {
             tokio::select! {
                 order = inbox.recv() => match order {
                     Some(Order::Apply(changes)) => self.apply(&changes, &mut pools),
                     Some(Order::Serve(arrival)) => {
                         spawn_local(client::serve(self.clone(), arrival));
+                        has_chores = true;
                     }
                     Some(Order::Close) => self.closing.cancel(),
                     Some(Order::Stop) | None => return,
                 },
-                _ = chores.tick() => {
+                _ = chores.tick(), if has_chores => {
                     self.sweeper.close_stale(Instant::now());
                     self.log.iter().for_each(Lines::flush);
+                    // Each client holds the worker.
+                    has_chores = Rc::strong_count(&self) > 1 || !self.sweeper.is_empty();
                 }
             }
         }

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde_json::value::{RawValue, to_raw_value};
 use upkeep_model::{
-    AgentId, AppId, ClusterId, Driver, Epoch, Exit, Index, InstanceId, Partition, Refusal,
-    Revision, Version,
+    AgentId, AppId, ClusterId, Departure, Driver, Epoch, Exit, Index, InstanceId, Partition,
+    Refusal, Revision, Version,
 };
 use upkeep_protocol::{
-    ANY_RUNTIME, Advertisement, Capacity, Entry, ExitDetail, ExitReason, Exited, Fallback, Filter,
-    Heartbeat, InstanceState, Listing, Message, Pulse, Stamp, subject,
+    ANY_RUNTIME, Advertisement, Capacity, Departures, Entry, ExitDetail, ExitReason, Exited,
+    Fallback, Filter, Heartbeat, InstanceState, Listing, Message, Occupant, Pulse, Stamp, subject,
 };
 
 use crate::{wall_clock, wire::Outbox};
@@ -255,6 +255,17 @@ impl Agent {
     pub fn pulse(&self, out: &mut Outbox) {
         let pulse = Pulse { dea: self.id.clone(), stamp: self.stamp, goodbye: false };
         out.publish(self.number, &Message::Pulse(pulse));
+    }
+
+    pub fn departures(&self) -> Departures {
+        let instances = self.live().map(|entry| Occupant {
+            droplet: entry.droplet.clone(),
+            name: entry.droplet.to_string(),
+            index: entry.index,
+            instance: entry.instance.clone(),
+            departure: Departure::Stays,
+        });
+        Departures { instances: instances.collect(), ..Departures::default() }
     }
 
     pub fn advertise(&self, out: &mut Outbox) {

@@ -225,6 +225,7 @@ impl Fleet {
             ToAgent::Stop(filter) => self.stop(now, number, &filter),
             ToAgent::Sync => agent.heartbeat(out),
             ToAgent::Verdict(verdict) => agent.accept_verdict(&verdict.instance, out),
+            ToAgent::Departures => out.reply(number, to, &agent.departures()),
             ToAgent::Ping => {
                 let url = format!("{}/{}", self.doors_url, agent.id);
                 out.reply(number, to, &Door { url, credentials: Default::default() });

@@ -84,7 +84,7 @@ fn welcome(cluster: &Cluster, dir: &Path, binary: &Path, agents: u8) -> String {
         format!("curl http://web.localhost:{port}"),
         "upkeep app web       # each instance, with its agent, pid and port".into(),
         "kill -9 PID          # one of those".into(),
-        "upkeep events web    # what happened, and why".into(),
+        "upkeep why web       # how it stands, what happened, and what comes next".into(),
     ]);
     format!(
         "upkeep is ready, with {}.\n\n  Apps     http://NAME.localhost:{port}\n  \

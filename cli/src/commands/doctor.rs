@@ -1,9 +1,9 @@
 //! `upkeep doctor`.
 
 use anyhow::ensure;
-use upkeep_api::{Agent, AgentState, App, BusRejection, Info};
+use upkeep_api::{Agent, AgentState, BusRejection, ClusterWhy, Health, Info};
 use upkeep_daemon::{Checkup, Verdict};
-use upkeep_model::{AppState, count};
+use upkeep_model::count;
 
 use crate::{
     client::Client,
@@ -153,35 +153,17 @@ fn examine_agents(agents: &[Agent], checkup: &mut Checkup) {
 }
 
 async fn examine_apps(client: &Client, checkup: &mut Checkup) -> anyhow::Result<()> {
-    let is_short = |app: &App| {
-        app.state == AppState::Started && app.running.is_some_and(|running| running < app.instances)
-    };
-    let short: Vec<_> = client.apps().await?.into_iter().filter(is_short).collect();
-    if short.is_empty() {
-        checkup.add("apps", Verdict::Ok, "every wanted instance is running", "");
+    let why: ClusterWhy = client.get("/why").send().await?;
+    let mut warn = |detail: String, fix: String| checkup.add("apps", Verdict::Warning, detail, fix);
+    let explained = &why.apps[..why.apps.len().min(APPS_EXPLAINED)];
+    for it in explained {
+        warn(it.verdict.clone(), format!("see `upkeep why {}`", it.app));
     }
-    for app in short.iter().take(APPS_EXPLAINED) {
-        let why = client.app(&app.name).await?.slots.into_iter().find_map(|slot| slot.note);
-        let (name, running) = (&app.name, app.running.unwrap_or(0));
-        let detail = format!(
-            "{name} has {running} of {} running: {}",
-            app.instances,
-            why.as_deref().unwrap_or("the rest are starting")
-        );
-        checkup.add(
-            "apps",
-            Verdict::Warning,
-            detail,
-            format_args!("see `upkeep events {name}` and `upkeep logs {name} --crashed`"),
-        );
-    }
-    if short.len() > APPS_EXPLAINED {
-        checkup.add(
-            "apps",
-            Verdict::Warning,
-            format_args!("{} more are short", short.len() - APPS_EXPLAINED),
-            "see `upkeep apps`",
-        );
+    match why.troubled_apps as usize - explained.len() {
+        more @ 1.. => warn(format!("{more} more are in trouble"), "see `upkeep why`".into()),
+        _ if !explained.is_empty() => {}
+        _ if why.health != Health::Healthy => warn(why.verdict, "see `upkeep why`".into()),
+        _ => checkup.add("apps", Verdict::Ok, "none is in trouble", ""),
     }
     Ok(())
 }

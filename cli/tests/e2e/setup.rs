@@ -147,7 +147,10 @@ async fn doctor_passes_a_sound_set_up_and_names_the_fix_for_a_broken_one() {
     assert!(!fs::exists(cluster.shared("not")).unwrap());
     cluster.push_worker("huge", "true", &["--memory", "10T"]).await;
     cluster
-        .shows(&["doctor"], &["2 are live", "warning  apps: huge has 0 of 1 running: no room"])
+        .shows(
+            &["doctor"],
+            &["2 are live", "warning  apps: huge is down, with 0 of 1 instance ready", "room"],
+        )
         .await;
 
     let complaint = async |args: &[&str]| {

@@ -13,12 +13,10 @@ mod waits;
 mod words;
 
 use upkeep_api::{Cause, Health, Restart, Trouble, Why};
-use upkeep_model::{
-    AgentId, App, AppState, Event, Exit, Happening, Index, InstanceId, Next, Time, count,
-};
+use upkeep_model::{App, AppState, Event, Exit, Happening, Index, Next, Time, Witness, count};
 use upkeep_protocol::{Advertisement, Alike, Diagnosis, InstanceView, Standing};
 
-pub use self::cluster::{Failures, Fleet};
+pub use self::cluster::Fleet;
 
 /// All that is known of one app.
 pub struct Case<'a> {
@@ -31,13 +29,6 @@ pub struct Case<'a> {
     /// The number of its newest release and why that failed, if it did.
     pub setback: Option<(u32, &'a str)>,
     pub offers: &'a [&'a Advertisement],
-}
-
-pub struct Witness {
-    pub index: Index,
-    pub instance: InstanceId,
-    pub agent: AgentId,
-    pub is_alive: bool,
 }
 
 /// All that can be said while the database does not answer.
@@ -67,6 +58,7 @@ impl Case<'_> {
         if let Some((Cause::KillBudget | Cause::NeverReady | Cause::Unready, slot)) = gravest {
             let InstanceView { id, agent, .. } = slot.instance.clone()?;
             return Some(Witness {
+                app: self.app.id.clone(),
                 index: slot.index,
                 instance: id,
                 agent: agent?,
@@ -75,6 +67,7 @@ impl Case<'_> {
         }
         let crash = self.last_crash_event(gravest.map(|(_, slot)| slot.index))?.clone();
         Some(Witness {
+            app: self.app.id.clone(),
             index: crash.index?,
             instance: crash.instance?,
             agent: crash.agent?,

@@ -1,6 +1,6 @@
 //! Moving instances off agents. The agents keep the plans, and the manager does the moving.
 
-use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
+use futures_util::future::join_all;
 use upkeep_api::{self as api, AgentState};
 use upkeep_controller_core::rebalance::{self, Movable};
 use upkeep_daemon::clock;
@@ -12,7 +12,6 @@ use super::{Admin, Operations, QUERY_TIMEOUT};
 use crate::error::{Error, Result};
 
 const APPS_PER_PAGE: u32 = 1000;
-const VIEWS_AT_ONCE: usize = 16;
 
 /// With the milliseconds that are left.
 pub(super) fn state_of(progress: DrainProgress) -> (AgentState, Option<u64>) {
@@ -140,19 +139,16 @@ impl Operations {
 
     /// With how many other apps are started.
     async fn movable_apps(&self) -> Result<(Vec<Movable>, u32)> {
-        let (mut movable, mut started, mut after) = (Vec::new(), 0, 0);
-        loop {
-            let page = Page { after, limit: APPS_PER_PAGE };
-            let rows = self.store.apps(&self.args.partition, page).await?;
-            let Some(last) = rows.last() else { break };
-            after = last.id;
-            let apps = Vec::from_iter(rows.into_iter().filter_map(|row| row.decode().ok()));
+        let read =
+            |after| self.store.apps(&self.args.partition, Page { after, limit: APPS_PER_PAGE });
+        let (mut movable, mut started, mut rows) = (Vec::new(), 0, read(0).await?);
+        while let Some(after) = rows.last().map(|row| row.id) {
+            let mut apps = Vec::from_iter(rows.into_iter().filter_map(|row| row.decode().ok()));
             started += apps.iter().filter(|app| app.state == AppState::Started).count();
-            let found = stream::iter(apps.into_iter().filter(Movable::may_be))
-                .map(|app| async move { self.view(&app).await.map(|it| Movable::of(&app, &it)) })
-                .buffered(VIEWS_AT_ONCE)
-                .try_collect::<Vec<_>>();
-            movable.extend(found.await?.into_iter().flatten());
+            apps.retain(Movable::may_be);
+            let (next, views) = tokio::join!(read(after), self.views(&apps));
+            movable.extend(apps.iter().zip(views?).filter_map(|(app, it)| Movable::of(app, &it)));
+            rows = next?;
         }
         let others = (started - movable.len()) as u32;
         Ok((movable, others))

@@ -5,30 +5,32 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
 use upkeep_api::{LastWords, LogQuery};
-use upkeep_store::Witness;
+use upkeep_model::Witness;
 
 use super::Operations;
 use crate::error::Result;
 
 const LINES: usize = 10;
 const CHARACTERS_PER_LINE: usize = 500;
-const ROUND: Duration = Duration::from_secs(2);
 const CRASHES_PER_ROUND: usize = 20;
 const AGENTS_AT_ONCE: usize = 4;
 /// Someone is waiting, and the rest of the explanation is worth more than these.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 impl Operations {
-    pub async fn keep_last_words(self: Arc<Self>) {
+    /// Has a round whenever the id of the last event is seen to move.
+    pub async fn keep_last_words(self: Arc<Self>, mut last_event: watch::Receiver<i64>) {
         let mut after = 0;
-        loop {
-            tokio::time::sleep(ROUND).await;
-            // The database has its own watch, and the next round makes up for this one.
-            let Ok((last, crashes)) = self.store.crashes_after(after, CRASHES_PER_ROUND).await
-            else {
+        while last_event.changed().await.is_ok() {
+            let last = *last_event.borrow();
+            if last == after {
                 continue;
-            };
+            }
+            // The database has its own watch, and the next round makes up for this one.
+            let crashes = self.store.crashes_between(after, last, CRASHES_PER_ROUND).await;
+            let Ok(crashes) = crashes else { continue };
             after = last;
             let operations = &*self;
             let saves = stream::iter(crashes).for_each_concurrent(AGENTS_AT_ONCE, |crash| async move {
@@ -45,8 +47,8 @@ impl Operations {
     }
 
     /// Stored lines are those of a crash, and an instance that lives on may have said more.
-    pub(super) async fn last_words(&self, of: Witness, is_alive: bool) -> Result<LastWords> {
-        let stored = match is_alive {
+    pub(super) async fn last_words(&self, of: Witness) -> Result<LastWords> {
+        let stored = match of.is_alive {
             true => None,
             false => self.store.last_words(&of.app, &of.instance).await?,
         };

@@ -170,9 +170,8 @@ impl Operations {
             snapshot.slots.extend(self.store.slots(&partition, Time(0)).await?);
             snapshot.claims.extend(self.store.claims(&partition).await?);
         }
-        let seen = stream::iter(apps)
-            .map(|app| async move { self.view(&app).await.map(|view| (app, view)) });
-        snapshot.apps = seen.buffered(QUESTIONS_AT_ONCE).try_collect().await?;
+        let views = self.views(&apps).await?;
+        snapshot.apps = apps.into_iter().zip(views).collect();
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 
 const USUAL_EVENTS: u32 = 100;
 const MAX_EVENTS: u32 = 10_000;
+const VIEWS_PER_QUESTION: usize = 250;
 /// Any number of daemons may answer, so there is no telling when the last one has.
 const REJECTIONS_WAIT: Duration = Duration::from_millis(200);
 
@@ -191,7 +192,27 @@ impl Operations {
     }
 
     pub(super) async fn view(&self, app: &App) -> Result<AppView> {
-        let mut whole = AppView { more: Some(Index(0)), ..AppView::default() };
+        self.complete(app, AppView { more: Some(Index(0)), ..AppView::default() }).await
+    }
+
+    /// In their order.
+    pub(super) async fn views(&self, apps: &[App]) -> Result<Vec<AppView>> {
+        let mut views = Vec::with_capacity(apps.len());
+        while let rest @ [first, ..] = &apps[views.len()..] {
+            let alike = rest.iter().take_while(|app| app.partition == first.partition);
+            let ids = alike.take(VIEWS_PER_QUESTION).map(|app| app.id.clone()).collect();
+            let pages: Vec<AppView> = self.ask_manager(&first.partition, Query::Views(ids)).await?;
+            if pages.is_empty() {
+                return Err(Error::Unavailable("the manager's answer is empty".into()));
+            }
+            for (app, page) in rest.iter().zip(pages) {
+                views.push(self.complete(app, page).await?);
+            }
+        }
+        Ok(views)
+    }
+
+    async fn complete(&self, app: &App, mut whole: AppView) -> Result<AppView> {
         while let Some(from) = whole.more {
             let page: AppView =
                 self.ask_manager(&app.partition, Query::App { app: app.id.clone(), from }).await?;

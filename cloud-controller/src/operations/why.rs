@@ -2,11 +2,10 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use upkeep_api::{ClusterWhy, Health, Why};
-use upkeep_controller_core::why::{self, Case, Failures, Fleet};
+use upkeep_controller_core::why::{self, Case, Fleet};
 use upkeep_daemon::clock;
-use upkeep_model::{App, AppId, Event, Span, Time, spec::AppName};
+use upkeep_model::{App, AppId, Event, Span, Time, Witness, spec::AppName};
 use upkeep_protocol::{Diagnosis, Query, Standing, Troubled};
-use upkeep_store::{FailureCount, Witness};
 
 use super::{Operations, User, views};
 use crate::error::{Error, Result};
@@ -46,9 +45,8 @@ impl User {
         let (app, operations) = (self.find(name).await?, &self.operations);
         let standing = operations.ask_manager(&app.partition, Query::Standing).await.ok();
         let (mut why, witness) = operations.explain(&app, standing.as_ref()).await?;
-        if let Some(why::Witness { index, instance, agent, is_alive }) = witness {
-            let witness = Witness { app: app.id, index, instance, agent };
-            why.last_words = Some(operations.last_words(witness, is_alive).await?);
+        if let Some(witness) = witness {
+            why.last_words = Some(operations.last_words(witness).await?);
         }
         Ok(why)
     }
@@ -84,7 +82,7 @@ impl User {
             offers: &Vec::from_iter(controller.advertisements(now)),
             standing,
             unlisted: count - worst.len() as u32,
-            failures: &Vec::from_iter(failures.into_iter().filter_map(failures_on_agent)),
+            failures: &failures,
             lost: &lost,
         };
         Ok(fleet.explain())
@@ -96,7 +94,7 @@ impl Operations {
         &self,
         app: &App,
         standing: Option<&Standing>,
-    ) -> Result<(Why, Option<why::Witness>)> {
+    ) -> Result<(Why, Option<Witness>)> {
         // The manager first: it stores an event after it acts, and this gives it a moment to.
         let diagnosis = match standing {
             Some(_) => self
@@ -127,16 +125,4 @@ fn understood(event: &upkeep_api::Event) -> Option<Event> {
     let upkeep_api::Event { time, app, index, instance, agent, detail, .. } = event.clone();
     let what = serde_json::from_value(detail).ok()?;
     Some(Event { at: Time(time.as_millisecond()), app, index, instance, agent, what })
-}
-
-fn failures_on_agent(
-    FailureCount { app, agent, with_agent, indices, points_at_agent }: FailureCount,
-) -> Option<Failures> {
-    Some(Failures {
-        app,
-        agent: agent.parse().ok()?,
-        with_agent,
-        indices: indices as u32,
-        points_at_agent,
-    })
 }

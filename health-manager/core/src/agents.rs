@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use upkeep_model::{Agenda, AgentId, AppId, Event, Happening, Span, StartReason, Time};
 use upkeep_protocol::{Message, Pulse, Stamp, ToAgent};
 
-use crate::{Manager, brake::Brake, hearing::Silence, repeats::Expectation};
+use crate::{Manager, app::Sender, brake::Brake, hearing::Silence, repeats::Expectation};
 
 /// A fleet that answered all at once would overrun the manager's subscription.
 const MAX_PULLS: usize = 32;
@@ -43,6 +43,10 @@ pub struct Agent {
 }
 
 impl Agent {
+    pub fn sender(&self) -> Sender {
+        if self.of_other_cluster { Sender::OtherCluster } else { Sender::Ours }
+    }
+
     fn is_silent(&self, now: Time, timeout: Span) -> bool {
         now.since(self.heard) > timeout.scaled(0.5)
     }

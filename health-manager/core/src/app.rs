@@ -8,9 +8,10 @@ use upkeep_model::{
 };
 use upkeep_protocol::{Condition, ExitReason, Fallback, Seconds};
 
-use crate::{Census, Stored, outage::Outage, rollout::Progress};
+use crate::{Census, Stored, mentions::Mention, outage::Outage, rollout::Progress};
 
-pub type Slots = BTreeMap<Index, Slot>;
+/// Boxed, as a map makes room for eleven at once.
+pub type Slots = BTreeMap<Index, Box<Slot>>;
 
 #[derive(Default)]
 pub struct Tracked {
@@ -68,14 +69,14 @@ pub struct Instance {
 // Most of the manager's memory is these.
 const _: () = assert!(size_of::<Instance>() <= 120);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Sender {
     /// It is alive for as long as its agent is.
     Ours,
     /// One of our agents, but of another database: its app ids are not ours.
     OtherCluster,
     /// It is alive for as long as heartbeats mention it.
-    Baseline { heard: Time },
+    Baseline(Mention),
 }
 
 pub enum Life {
@@ -226,6 +227,10 @@ impl Tracked {
     }
 }
 
+pub fn slot_at(slots: &Slots, index: Index) -> Option<&Slot> {
+    slots.get(&index).map(Box::as_ref)
+}
+
 pub fn at_index(mut instances: &[Instance], index: Index) -> &[Instance] {
     take_index(&mut instances, index)
 }
@@ -320,7 +325,17 @@ impl Instance {
     }
 
     pub fn is_reported_by(&self, agent: &AgentId) -> bool {
-        !matches!(self.sender, Sender::Baseline { .. }) && self.agent.as_ref() == Some(agent)
+        self.mention().is_none() && self.agent.as_ref() == Some(agent)
+    }
+
+    /// Only a baseline sender's instance has one.
+    pub fn mention(&self) -> Option<&Mention> {
+        if let Sender::Baseline(mention) = &self.sender { Some(mention) } else { None }
+    }
+
+    /// From now on, no repeat of an earlier heartbeat speaks for it unread.
+    pub fn mention_alone(&mut self, at: Time) {
+        self.sender = Sender::Baseline(Mention::new(at));
     }
 
     pub fn depart(&mut self, why: StartReason, exit: Option<Exit>) {

@@ -55,7 +55,7 @@ impl Change<'_> {
             app.forget_needs_where_served();
         }
         void.retain(|index| {
-            !is_same_release || !app.slots.get(index).is_some_and(Slot::has_record)
+            !is_same_release || !app.slots.get(index).is_some_and(|slot| slot.has_record())
         });
         void
     }

@@ -17,6 +17,7 @@ mod fleet;
 mod hearing;
 mod idleness;
 mod leadership;
+mod mentions;
 mod notes;
 mod observe;
 mod orders;
@@ -39,9 +40,12 @@ use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use upkeep_model::{
     Agenda, AgentId, AppId, Claim, Desired, Epoch, Event, Index, Revision, SlotRecord, Span, Time,
 };
-use upkeep_protocol::{Answer, Echo, Glance, ManagerStarted, Message, Rejection, Stamp, subject};
+use upkeep_protocol::{Answer, Echo, ManagerStarted, Message, Rejection, Stamp, subject};
 
-use crate::{agents::Agents, app::Tracked, hearing::Hearing, idleness::Idleness, starts::Starts};
+use crate::{
+    agents::Agents, app::Tracked, hearing::Hearing, idleness::Idleness, mentions::Mentions,
+    starts::Starts,
+};
 pub use crate::{
     config::Config,
     outage::Failure,
@@ -150,6 +154,7 @@ pub struct Manager {
     /// When the database last answered the first load or the sweep.
     swept_at: Time,
     agents: Agents,
+    mentions: Mentions,
     hearing: Hearing,
     idleness: Idleness,
     starts: Starts,
@@ -191,6 +196,7 @@ impl Manager {
             loaded: false,
             swept_at: now,
             agents: Agents::default(),
+            mentions: Mentions::default(),
             idleness: Idleness::default(),
             totals: Totals::default(),
             lease: None,
@@ -214,14 +220,7 @@ impl Manager {
     /// Takes in one bus message, and returns the replies to it.
     pub fn receive(&mut self, now: Time, subject: &str, payload: &[u8]) -> Vec<Answer> {
         let hash = (subject == subject::HEARTBEAT).then(|| xxhash_rust::xxh3::xxh3_64(payload));
-        if let Some(agent) = hash.and_then(|hash| self.agents.repeating(hash)) {
-            self.agents.touch(&agent, now, &mut self.dirty);
-            return Vec::new();
-        }
-        if let Some(glance) =
-            hash.and_then(|_| Glance::at(payload)).filter(|it| self.is_no_news(it))
-        {
-            self.on_repeated_list(now, &glance.dea, &glance.upkeep, hash);
+        if hash.is_some_and(|hash| self.pass_over(now, hash, payload)) {
             return Vec::new();
         }
         if subject == subject::ACTIVE_APPS && self.idleness.is_unused() {

@@ -12,7 +12,7 @@ use crate::{
     Action, Manager,
     agents::Report,
     app::{Crash, Fate, Health, Instance, Life, Plea, Sender, Tracked},
-    repeats::Expectation,
+    mentions::Mention,
 };
 
 /// Who says so.
@@ -25,6 +25,7 @@ struct Witness {
 impl Manager {
     pub(crate) fn on_heartbeat(&mut self, now: Time, heartbeat: Heartbeat, hash: Option<u64>) {
         let Heartbeat { dea, prod, mut droplets, upkeep, unreadable } = heartbeat;
+        let actions_before = self.out.len();
         let malformed = unreadable.iter().map(|cause| Rejection::malformed(HEARTBEAT, cause));
         self.out.extend(malformed.map(Action::Reject));
         let is_baseline = upkeep.is_none();
@@ -32,9 +33,14 @@ impl Manager {
         if let (Some(agent), Some(listing)) = (&dea, upkeep) {
             return self.on_listing(now, agent, prod, droplets, listing, hash);
         }
-        let witness = Witness { agent: dea, sender: Sender::Baseline { heard: now }, prod };
+        let (mention, entries) = (Mention::new(now), droplets.len());
+        let witness = Witness { agent: dea, sender: Sender::Baseline(mention.clone()), prod };
         for entry in droplets {
             self.on_entry(now, entry, &witness);
+        }
+        // One that is rejected in part is so each time.
+        if let Some(hash) = hash.filter(|_| self.out.len() == actions_before) {
+            self.mentions.remember(hash, &mention, entries);
         }
     }
 
@@ -54,16 +60,12 @@ impl Manager {
         let Some((agent, known)) = self.agents.get_mut(agent) else { return };
         known.of_other_cluster =
             listing.cluster.as_ref().is_some_and(|id| *id != self.config.cluster);
-        let sender = if known.of_other_cluster { Sender::OtherCluster } else { Sender::Ours };
-        if listing.complete {
-            known.expected = Expectation::default();
-        }
-        let eventful = entries.iter().filter(|it| {
-            it.state != InstanceState::Running || it.condition.is_some() || it.leaving.is_some()
+        let sender = known.sender();
+        known.expected.note_entries(&entries, listing.complete, |entry| {
+            let app = self.apps.get(&entry.droplet);
+            app.is_none_or(|app| app.position(entry.index, &entry.instance).is_err())
         });
-        known.expected.eventful.extend(eventful.map(|entry| entry.droplet.clone()));
         if listing.complete {
-            entries.iter().for_each(|entry| known.expected.add(entry.instance.as_str()));
             let listed: HashSet<&InstanceId> = entries.iter().map(|e| &e.instance).collect();
             let apps = entries.iter().map(|entry| entry.droplet.clone()).collect();
             for app in std::mem::replace(&mut known.apps, apps) {
@@ -71,13 +73,7 @@ impl Manager {
                 self.drop_instances(&app, &agent, &why, |id| !listed.contains(id));
             }
         } else {
-            for entry in &entries {
-                known.apps.insert(entry.droplet.clone());
-                let app = self.apps.get(&entry.droplet);
-                if app.is_none_or(|app| app.position(entry.index, &entry.instance).is_err()) {
-                    known.expected.add(entry.instance.as_str());
-                }
-            }
+            known.apps.extend(entries.iter().map(|entry| entry.droplet.clone()));
         }
         if sender == Sender::Ours {
             self.note_epoch(&listing);
@@ -88,19 +84,7 @@ impl Manager {
         }
     }
 
-    pub(crate) fn on_repeated_list(
-        &mut self,
-        now: Time,
-        agent: &AgentId,
-        listing: &Listing,
-        hash: Option<u64>,
-    ) {
-        self.hear_agent(now, agent, listing.stamp, Report::CompleteList { hash });
-        self.agents.get_mut(agent).into_iter().for_each(|(_, it)| it.expected.eventful.clear());
-        self.note_epoch(listing);
-    }
-
-    fn note_epoch(&mut self, listing: &Listing) {
+    pub(crate) fn note_epoch(&mut self, listing: &Listing) {
         if let Some(&obeyed) = listing.epochs.get(&self.config.partition) {
             self.on_epoch_obeyed(obeyed);
         }
@@ -115,8 +99,8 @@ impl Manager {
         let contested = app.census.extra > 0 || newer.is_some();
         let (instance, is_new) =
             app.instance(now, entry.index, &entry.instance, &entry.version, witness);
-        let hearsay = matches!(witness.sender, Sender::Baseline { .. });
-        if hearsay && !matches!(instance.sender, Sender::Baseline { .. }) {
+        let hearsay = matches!(witness.sender, Sender::Baseline(_));
+        if hearsay && instance.mention().is_none() {
             let cause =
                 format!("instance {} is on one of our agents, which speaks for it", entry.instance);
             return self.ignore(HEARTBEAT, cause);
@@ -125,7 +109,7 @@ impl Manager {
         let plea = instance.health().and_then(|health| health.plea);
         let mut is_unusual = instance.health().is_some() || entry.condition.is_some();
         let health = entry.condition.filter(|_| !hearsay).map(|it| Health::heard(now, *it, plea));
-        instance.sender = witness.sender;
+        instance.sender.clone_from(&witness.sender);
         if instance.agent != witness.agent {
             instance.agent.clone_from(&witness.agent);
         }
@@ -166,8 +150,7 @@ impl Manager {
     }
 
     pub(crate) fn on_exit(&mut self, now: Time, exited: Exited) {
-        let mut witness =
-            Witness { agent: None, sender: Sender::Baseline { heard: now }, prod: false };
+        let mut reporter = None;
         if let Some(detail) = &exited.upkeep {
             // Even a late exit is true, so unlike a late heartbeat it is not dropped. But it may
             // bring back an instance that has gone since, which only a list can show.
@@ -175,20 +158,18 @@ impl Manager {
                 self.agents.doubt(&detail.dea);
             }
             let Some((agent, known)) = self.agents.get_mut(&detail.dea) else { return };
-            witness.sender =
-                if known.of_other_cluster { Sender::OtherCluster } else { Sender::Ours };
-            witness.agent = Some(agent);
+            reporter = Some((agent, known.sender()));
         }
+        let (agent, sender) = reporter.unzip();
+        let sender = sender.unwrap_or_else(|| Sender::Baseline(Mention::new(now)));
+        let witness = Witness { agent, sender, prod: false };
         let hearsay = exited.upkeep.is_none();
         if !self.is_ours_to_judge(EXITED, &exited.cc_partition, hearsay) {
             return;
         }
         if let Some((_, agent)) = witness.agent.as_ref().and_then(|it| self.agents.get_mut(it)) {
             agent.apps.insert(exited.droplet.clone());
-            agent.expected.eventful.insert(exited.droplet.clone());
-            if matches!(exited.reason, ExitReason::Stopped | ExitReason::DeaShutdown) {
-                agent.expected.remove(exited.instance.as_str());
-            }
+            agent.expected.note_exit(&exited);
         }
         let app = self.track(&exited.droplet);
         let (instance, is_new) =
@@ -261,7 +242,7 @@ impl Manager {
             // A crash that is still to be judged stays, and then expires like a baseline one.
             match &instance.life {
                 Life::Crashed(crash) if crash.judged => return false,
-                Life::Crashed(_) => instance.sender = Sender::Baseline { heard: instance.since },
+                Life::Crashed(_) => instance.mention_alone(instance.since),
                 _ => {}
             }
             true
@@ -289,7 +270,7 @@ impl Tracked {
                 index,
                 version,
                 agent: witness.agent.clone(),
-                sender: witness.sender,
+                sender: witness.sender.clone(),
                 on_prod_agent: witness.prod,
                 life: Life::Starting(None),
                 leaving: None,
@@ -327,8 +308,8 @@ impl Instance {
 
     fn end(&mut self, now: Time, exited: &Exited, is_new: bool) {
         self.since = now;
-        if let Sender::Baseline { heard } = &mut self.sender {
-            *heard = now;
+        if self.mention().is_some() {
+            self.mention_alone(now);
         }
         let seen_to_stop = || (!is_new).then(|| exited.exit());
         match exited.reason {

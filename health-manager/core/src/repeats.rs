@@ -1,4 +1,4 @@
-//! Complete lists that hold no news.
+//! Heartbeats that hold no news.
 //!
 //! An agent reports each change as it happens, and its whole list every ten seconds all the same.
 //! In a busy fleet few lists are byte for byte the last, and reading them all would be most of the
@@ -6,11 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use upkeep_model::{AgentId, AppId, Partition};
-use upkeep_protocol::Glance;
+use upkeep_model::{AgentId, AppId, Partition, Time};
+use upkeep_protocol::{Entry, ExitReason, Exited, Glance, InstanceState};
 
 use crate::{
     Manager,
+    agents::Report,
     app::{Instance, Life},
 };
 
@@ -20,16 +21,35 @@ pub struct Expectation {
     /// The sum of the hashes of its instances' ids.
     ids: u64,
     /// Apps of which it has told something that may since have ended without a word.
-    pub eventful: BTreeSet<AppId>,
+    eventful: BTreeSet<AppId>,
 }
 
 impl Expectation {
-    pub fn add(&mut self, instance: &str) {
-        self.ids = self.ids.wrapping_add(hash(instance));
+    pub fn note_entries(
+        &mut self,
+        entries: &[Entry],
+        complete: bool,
+        is_new: impl Fn(&Entry) -> bool,
+    ) {
+        if complete {
+            *self = Expectation::default();
+        }
+        for entry in entries {
+            if complete || is_new(entry) {
+                self.ids = self.ids.wrapping_add(hash(entry.instance.as_str()));
+            }
+            let simply_runs = entry.state == InstanceState::Running
+                && entry.condition.is_none()
+                && entry.leaving.is_none();
+            self.eventful.extend((!simply_runs).then(|| entry.droplet.clone()));
+        }
     }
 
-    pub fn remove(&mut self, instance: &str) {
-        self.ids = self.ids.wrapping_sub(hash(instance));
+    pub fn note_exit(&mut self, exited: &Exited) {
+        self.eventful.insert(exited.droplet.clone());
+        if matches!(exited.reason, ExitReason::Stopped | ExitReason::DeaShutdown) {
+            self.ids = self.ids.wrapping_sub(hash(exited.instance.as_str()));
+        }
     }
 }
 
@@ -38,21 +58,38 @@ fn hash(instance: &str) -> u64 {
 }
 
 impl Manager {
-    pub(crate) fn is_no_news(&self, Glance { dea, upkeep, droplets }: &Glance) -> bool {
+    /// Says whether the heartbeat needs no reading. If so, it has counted as a sign of life.
+    pub(crate) fn pass_over(&mut self, now: Time, hash: u64, payload: &[u8]) -> bool {
+        if let Some(agent) = self.agents.repeating(hash) {
+            self.agents.touch(&agent, now, &mut self.dirty);
+            return true;
+        }
+        if self.mentions.renew(hash, now) {
+            return true;
+        }
+        let glance = Glance::at(payload).filter(|it| self.is_no_news(it));
+        let Some(Glance { dea, upkeep, .. }) = glance else { return false };
+        self.hear_agent(now, &dea, upkeep.stamp, Report::CompleteList { hash: Some(hash) });
+        self.agents.get_mut(&dea).into_iter().for_each(|(_, it)| it.expected.eventful.clear());
+        self.note_epoch(&upkeep);
+        true
+    }
+
+    fn is_no_news(&self, Glance { dea, upkeep, droplets }: &Glance) -> bool {
         let Some(agent) = self.agents.in_step_at(dea, upkeep.stamp).filter(|_| upkeep.complete)
         else {
             return false;
         };
-        let mut listed = Expectation::default();
+        let mut ids = 0u64;
         let (own, usual) = (self.config.partition.as_str(), Partition::default());
         for mark in droplets.iter().filter(|it| it.cc_partition.unwrap_or(usual.as_str()) == own) {
             if !mark.is_settled() {
                 return false;
             }
-            listed.add(mark.instance);
+            ids = ids.wrapping_add(hash(mark.instance));
         }
         let eventful = agent.expected.eventful.iter().filter_map(|id| self.apps.get(id));
-        listed.ids == agent.expected.ids
+        ids == agent.expected.ids
             && !agent.of_other_cluster
             && upkeep.cluster.as_ref().is_none_or(|id| *id == self.config.cluster)
             && !eventful.flat_map(|app| &app.instances).any(|it| awaits_word(it, dea))

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use upkeep_model::{Desired, Index, Time, rollout::Stage};
 
-use crate::app::{Instance, Sender, Slot, Slots, Step, Tracked, at_index, keeper};
+use crate::app::{Instance, Sender, Slot, Slots, Step, Tracked, at_index, keeper, slot_at};
 
 #[derive(Default)]
 pub struct Progress {
@@ -80,11 +80,13 @@ impl Tracked {
 
     /// Of both lanes.
     pub fn all_slots(&self) -> impl Iterator<Item = (&Index, &Slot)> {
-        self.slots.iter().chain(self.progress.iter().flat_map(|it| &it.outgoing_slots))
+        let outgoing = self.progress.iter().flat_map(|it| &it.outgoing_slots);
+        self.slots.iter().chain(outgoing).map(|(index, slot)| (index, &**slot))
     }
 
     pub fn all_slots_mut(&mut self) -> impl Iterator<Item = (&Index, &mut Slot)> {
-        self.slots.iter_mut().chain(self.progress.iter_mut().flat_map(|it| &mut it.outgoing_slots))
+        let outgoing = self.progress.iter_mut().flat_map(|it| &mut it.outgoing_slots);
+        self.slots.iter_mut().chain(outgoing).map(|(index, slot)| (index, &mut **slot))
     }
 
     /// Drops each start not yet asked for at an index where an instance is ready.
@@ -101,7 +103,7 @@ impl Tracked {
     }
 
     pub fn occupant_among<'a>(&'a self, index: Index, copies: &'a [Instance]) -> Occupant<'a> {
-        let slot = self.slots.get(&index);
+        let slot = slot_at(&self.slots, index);
         let kept = |desired: Option<&Desired>| keeper(copies, desired?);
         let instance = kept(self.desired()).filter(|_| !slot.is_some_and(Slot::has_succeeded));
         let is_wanted = self.desired().is_some_and(|desired| desired.wants(index));
@@ -109,7 +111,7 @@ impl Tracked {
             return Occupant { instance, slot, stands_in: false };
         }
         let outgoing = self.lane(Lane::Outgoing);
-        let slot = outgoing.map_or(slot, |(_, slots)| slots.get(&index));
+        let slot = outgoing.map_or(slot, |(_, slots)| slot_at(slots, index));
         let is_owed = slot.is_some_and(|slot| slot.need.is_some());
         let serves = |it: &&Instance| it.is_ready() && it.sender == Sender::Ours && !is_owed;
         let instance = kept(outgoing.map(|(desired, _)| desired)).or(copies.iter().find(serves));

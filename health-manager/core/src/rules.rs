@@ -21,6 +21,7 @@ use crate::{
     agents::Agents,
     app::{Instance, Slot, Slots, Tracked},
     hearing::{Hearing, Silence},
+    mentions::Mention,
 };
 
 /// One application of the rules, and all that they may consult.
@@ -97,6 +98,10 @@ impl Pass<'_> {
         }
         if app.stored.is_some() {
             app.census = Census::take(app, self.paused);
+        }
+        if app.census.extra > 0 {
+            // Which copy goes may turn on hearing from one again.
+            app.instances.iter().filter_map(Instance::mention).for_each(Mention::await_next);
         }
     }
 

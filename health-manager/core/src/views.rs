@@ -111,9 +111,8 @@ impl Manager {
 
     fn query(&mut self, now: Time, query: Query) -> Answer {
         match query {
-            Query::App { app, from } => Answer::App(
-                self.apps.get(&app).map(|app| self.view(now, app, from)).unwrap_or_default(),
-            ),
+            Query::App { app, from } => Answer::App(self.view(now, &app, from)),
+            Query::Views(apps) => Answer::Views(self.views(now, &apps)),
             Query::Running(apps) => Answer::Running(
                 apps.iter().map(|id| self.apps.get(id).map(tally).unwrap_or_default()).collect(),
             ),
@@ -169,12 +168,26 @@ fn ready_indices(app: &Tracked, chosen: impl Fn(&Instance) -> bool) -> u32 {
 }
 
 impl Manager {
-    fn view(&self, now: Time, app: &Tracked, from: Index) -> AppView {
-        let Some(desired) = app.desired() else { return AppView::default() };
+    fn views(&self, now: Time, apps: &[AppId]) -> Vec<AppView> {
+        let (mut views, mut rows) = (Vec::new(), 0);
+        for view in apps.iter().map(|id| self.view(now, id, Index(0))) {
+            rows += (view.slots.len() + view.extras.len()).max(1);
+            if rows > INDICES_PER_VIEW as usize && !views.is_empty() {
+                break;
+            }
+            views.push(view);
+        }
+        views
+    }
+
+    fn view(&self, now: Time, id: &AppId, from: Index) -> AppView {
+        let known = self.apps.get(id).and_then(|app| Some((app, app.desired()?)));
+        let Some((app, desired)) = known else { return AppView::default() };
         let (slots, end) = (asked_for(desired), Index(from.0 + INDICES_PER_VIEW));
         let rolled = app.progress.as_ref().map_or(0, |progress| progress.healthy());
         let mut view = AppView { version: desired.version.clone(), rolled, ..AppView::default() };
-        for index in (from.0..end.0).map(Index) {
+        let in_use = app.instances.last().map_or(0, |it| it.index.0 + 1).max(slots);
+        for index in (from.0..end.0.min(in_use)).map(Index) {
             view.slots.extend(self.slot_at(now, app, index));
             view.extras.extend(extras_at(now, app, index));
         }

@@ -18,6 +18,8 @@ use crate::watch::Watch;
 
 /// How often to look for what sends no SIGCHLD: a restart that is due, a full log, a copy.
 const ROUND: Duration = Duration::from_millis(250);
+/// While every process is our living child, whose death wakes us.
+const QUIET_ROUND: Duration = Duration::from_secs(5);
 
 pub struct Options {
     pub dir: PathBuf,
@@ -104,7 +106,9 @@ impl Cluster {
     pub async fn supervise(&mut self, mut tell: impl FnMut(String)) -> Infallible {
         loop {
             self.check().into_iter().for_each(&mut tell);
-            let _ = time::timeout(ROUND, self.child_exits.recv()).await;
+            let is_quiet = self.processes().all(Process::is_our_child);
+            let pause = if is_quiet { QUIET_ROUND } else { ROUND };
+            let _ = time::timeout(pause, self.child_exits.recv()).await;
         }
     }
 

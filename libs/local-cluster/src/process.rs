@@ -132,6 +132,10 @@ impl Process {
         self.child.try_wait().unwrap_or(Some(ExitStatus::default()))
     }
 
+    pub fn is_our_child(&mut self) -> bool {
+        self.exit().is_none()
+    }
+
     /// How it ended, unless it was last a copy, whose status goes to its own parent.
     pub fn last_exit(&mut self) -> Option<ExitStatus> {
         self.exit().filter(|_| self.pid == self.child.id())

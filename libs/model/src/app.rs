@@ -119,6 +119,31 @@ struct Tuning {
 }
 
 impl App {
+    /// Stopped, and with no release.
+    pub fn new(id: AppId, name: AppName, owner: &str, partition: Partition) -> App {
+        App {
+            id,
+            name,
+            owner: owner.into(),
+            partition,
+            state: AppState::Stopped,
+            spec: AppSpec::default(),
+            routes: Vec::new(),
+            mapped: Vec::new(),
+            asleep: false,
+            release: None,
+            rollout: None,
+            secrets: None,
+            highest_release: 0,
+            lost_revision: Revision::default(),
+            paused: false,
+            generation: 0,
+            revision: Revision::default(),
+            retries: 0,
+            last_updated: 0,
+        }
+    }
+
     pub fn version(&self) -> Option<Version> {
         self.release.as_ref().map(version_of)
     }

@@ -5,6 +5,7 @@ mod app;
 pub mod check;
 mod departure;
 mod event;
+mod evidence;
 mod exit;
 mod expansion;
 mod id;
@@ -29,6 +30,7 @@ pub use agenda::Agenda;
 pub use app::{App, AppState, Desired, Needs, PackageState};
 pub use departure::Departure;
 pub use event::{Effect, Event, Happening, Next};
+pub use evidence::{Failures, Witness};
 pub use exit::{Excess, Exit};
 pub use expansion::expand;
 pub use id::{

@@ -92,6 +92,7 @@ pub enum Answer {
     Status(StatusAnswer),
     Health(HealthAnswer),
     App(AppView),
+    Views(Vec<AppView>),
     Diagnosis(crate::Diagnosis),
     Troubled(crate::Troubled),
     Fleet(Vec<crate::Residents>),

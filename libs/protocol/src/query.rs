@@ -70,6 +70,8 @@ pub enum Query {
         app: AppId,
         from: Index,
     },
+    /// Answered with the first [`AppView`] of each, for as many as fit and at least one.
+    Views(Vec<AppId>),
     /// Answered with a [`Tally`] for each app.
     Running(Vec<AppId>),
     /// Answered with our agents that hold instances of the app, crashed ones included.

@@ -1,6 +1,6 @@
 //! Edits that are never committed.
 
-use upkeep_model::{App, AppId, AppSpec, AppState, Partition, spec::AppName};
+use upkeep_model::{App, AppId, Partition, spec::AppName};
 
 use crate::{AppEdit, Result, Store};
 
@@ -15,27 +15,7 @@ impl Store {
         partition: &Partition,
     ) -> Result<AppEdit> {
         let id = -1 - i64::from(number);
-        let app = App {
-            id: AppId::from_row(id),
-            name: name.clone(),
-            owner: owner.into(),
-            partition: partition.clone(),
-            state: AppState::Stopped,
-            spec: AppSpec::default(),
-            routes: Vec::new(),
-            mapped: Vec::new(),
-            asleep: false,
-            release: None,
-            rollout: None,
-            secrets: None,
-            highest_release: 0,
-            lost_revision: Default::default(),
-            paused: false,
-            generation: 0,
-            revision: Default::default(),
-            retries: 0,
-            last_updated: 0,
-        };
+        let app = App::new(AppId::from_row(id), name.clone(), owner, partition.clone());
         let transaction = self.pool.begin().await?;
         Ok(AppEdit { transaction, id, had_secrets: false, app, manifest: Default::default() })
     }

@@ -1,6 +1,6 @@
 //! What an explanation rests on. Each read is bounded, however many events there are.
 
-use upkeep_model::{AgentId, AppId, Index, InstanceId, Partition, Span};
+use upkeep_model::{AgentId, AppId, Failures, Index, InstanceId, Partition, Span, Witness};
 
 use crate::{Result, Store, StoredEvent, parse};
 
@@ -8,24 +8,6 @@ use crate::{Result, Store, StoredEvent, parse};
 const RECENT_EVENTS: i64 = 20_000;
 const RECENT_FAILURES: i64 = 2000;
 const LAST_WORDS_PER_APP: i64 = 10;
-
-/// The recent failures of one app on one agent.
-#[derive(sqlx::FromRow)]
-pub struct FailureCount {
-    pub app: String,
-    pub agent: String,
-    pub with_agent: bool,
-    pub indices: i64,
-    pub points_at_agent: bool,
-}
-
-/// An instance whose log may tell what went wrong.
-pub struct Witness {
-    pub app: AppId,
-    pub index: Index,
-    pub instance: InstanceId,
-    pub agent: AgentId,
-}
 
 impl Store {
     /// Its latest failures, the events next to each at its index, and its last change. Oldest first.
@@ -65,7 +47,7 @@ impl Store {
         &self,
         owner: Option<&str>,
         within: Span,
-    ) -> Result<Vec<FailureCount>> {
+    ) -> Result<Vec<Failures>> {
         let query = sqlx::query_as(
             "WITH recent AS (
                  SELECT app_id, index, coalesce(detail #>> '{why,agent}', agent) AS agent,
@@ -84,7 +66,14 @@ impl Store {
              GROUP BY 1, 2, 3 ORDER BY 1",
         );
         let query = query.bind(owner).bind(within.as_millis() as f64);
-        Ok(query.bind(RECENT_EVENTS).bind(RECENT_FAILURES).fetch_all(&self.pool).await?)
+        let rows: Vec<(String, String, bool, i64, bool)> =
+            query.bind(RECENT_EVENTS).bind(RECENT_FAILURES).fetch_all(&self.pool).await?;
+        let failures =
+            rows.into_iter().filter_map(|(app, agent, with_agent, indices, points_at_agent)| {
+                let (agent, indices) = (agent.parse().ok()?, indices as u32);
+                Some(Failures { app, agent, with_agent, indices, points_at_agent })
+            });
+        Ok(failures.collect())
     }
 
     /// The apps of which a rollout has failed lately, the latest first.
@@ -116,14 +105,14 @@ impl Store {
             .collect()
     }
 
-    /// The id of the last event, and some of the crashes after `after`: the latest of each index,
-    /// and first those after which nothing restarts.
-    pub async fn crashes_after(&self, after: i64, limit: usize) -> Result<(i64, Vec<Witness>)> {
-        let last: i64 =
-            sqlx::query_scalar("SELECT last_event FROM cluster").fetch_one(&self.pool).await?;
-        if last == after {
-            return Ok((last, Vec::new()));
-        }
+    /// Some of the crashes after the event `after` and up to `last`: the latest of each index, and
+    /// first those after which nothing restarts.
+    pub async fn crashes_between(
+        &self,
+        after: i64,
+        last: i64,
+        limit: usize,
+    ) -> Result<Vec<Witness>> {
         let query = sqlx::query_as(
             "SELECT app_id, index, instance, agent FROM (
                  SELECT DISTINCT ON (app_id, index) * FROM events
@@ -141,9 +130,10 @@ impl Store {
                 index,
                 instance: parse(instance)?,
                 agent: parse(agent)?,
+                is_alive: false,
             })
         });
-        Ok((last, witnesses.collect::<Result<_>>()?))
+        witnesses.collect()
     }
 
     /// They replace those of the same index.

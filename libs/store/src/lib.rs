@@ -25,7 +25,6 @@ pub use crate::{
     apps::{AppEdit, AppRow, Page, Unreadable},
     collecting::UnusedPackage,
     events::{EventFilter, StoredEvent},
-    evidence::{FailureCount, Witness},
     leader::{Fence, Journal, RosterState},
     notifications::{Attempt, Episodes, StoredNotification, Unjudged},
     releases::StoredRelease,
@@ -111,6 +110,12 @@ impl Store {
 
     pub async fn cluster_id(&self) -> Result<ClusterId> {
         parse(sqlx::query_scalar("SELECT id FROM cluster").fetch_one(&self.pool).await?)
+    }
+
+    pub async fn cluster_id_and_last_event(&self) -> Result<(ClusterId, i64)> {
+        let (id, last) =
+            sqlx::query_as("SELECT id, last_event FROM cluster").fetch_one(&self.pool).await?;
+        Ok((parse(id)?, last))
     }
 
     /// The cluster's id, and whether all healing is paused.

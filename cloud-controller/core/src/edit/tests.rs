@@ -23,27 +23,8 @@ fn push(content: &str, manifest: Value) -> Edit {
 
 impl Edited {
     fn new() -> Edited {
-        let app = App {
-            id: "1".parse().unwrap(),
-            name: "web".parse().unwrap(),
-            owner: "operator".into(),
-            partition: Default::default(),
-            state: AppState::Stopped,
-            spec: AppSpec::default(),
-            routes: Vec::new(),
-            mapped: Vec::new(),
-            asleep: false,
-            release: None,
-            rollout: None,
-            secrets: None,
-            highest_release: 0,
-            lost_revision: Default::default(),
-            paused: false,
-            generation: 0,
-            revision: Default::default(),
-            retries: 0,
-            last_updated: 0,
-        };
+        let app =
+            App::new("1".parse().unwrap(), "web".parse().unwrap(), "operator", Default::default());
         Edited(app, Patch::new())
     }
 

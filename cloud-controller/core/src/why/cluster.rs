@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use upkeep_api::{Advice, AppVerdict, Cause, ClusterWhy, Health, Suspect, Trouble, Why};
-use upkeep_model::{AgentId, Span, Time, count, list, shell_word};
+use upkeep_model::{AgentId, Failures, Span, Time, count, list, shell_word};
 use upkeep_protocol::{Advertisement, Standing, Troubled};
 
 use super::{leaving, restraints};
@@ -22,17 +22,6 @@ pub struct Fleet<'a> {
     /// Agents that have not come back, and how long ago each was given up. The latest comes first.
     pub lost: &'a [(AgentId, Span)],
     pub offers: &'a [&'a Advertisement],
-}
-
-/// The recent failures of one app on one agent.
-pub struct Failures {
-    pub app: String,
-    pub agent: AgentId,
-    /// They went with the agent, and did not fail by themselves.
-    pub with_agent: bool,
-    pub indices: u32,
-    /// The platform failed them, or the app has other instances that did not fail there.
-    pub points_at_agent: bool,
 }
 
 impl Fleet<'_> {

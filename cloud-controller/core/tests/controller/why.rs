@@ -1,6 +1,7 @@
 //! Which agents are suspected. The explanations of apps are tested on real clusters.
 
-use upkeep_controller_core::why::{Failures, Fleet};
+use upkeep_controller_core::why::Fleet;
+use upkeep_model::Failures;
 use upkeep_model::Time;
 
 #[test]

@@ -192,7 +192,7 @@ impl Pass<'_> {
     }
 
     fn send_verdict(&mut self, crashed: &Instance, next: Next, how: fn(Message) -> Action) {
-        if let (Sender::Ours, Some(agent)) = (crashed.sender, crashed.agent.clone()) {
+        if let (Sender::Ours, Some(agent)) = (&crashed.sender, crashed.agent.clone()) {
             let verdict = Verdict { instance: crashed.id.clone(), next, upkeep: self.fence() };
             self.act(how(Message::ToAgent(agent, ToAgent::Verdict(verdict))));
         }
@@ -249,7 +249,7 @@ impl Pass<'_> {
     ) -> Next {
         let slot = slots.get(&crashed.index);
         let crashes = slot.map_or(0, |slot| slot.history.failures());
-        match slot.and_then(Slot::penalty) {
+        match slot.and_then(|slot| slot.penalty()) {
             _ if self.paused => Next::Nothing,
             _ if !desired.is_some_and(|desired| leaves_a_gap(crashed, all, desired)) => {
                 Next::Nothing

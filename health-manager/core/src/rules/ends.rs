@@ -3,16 +3,20 @@
 use upkeep_model::{Desired, Happening, Index, Penalty, StartReason, Time, Wait};
 
 use super::{Pass, Slots};
-use crate::app::{Instance, Life, Sender, Slot, Tracked, at_index, keeper};
+use crate::{
+    app::{Instance, Life, Slot, Tracked, at_index, keeper},
+    mentions::Mention,
+};
 
 impl Pass<'_> {
     /// A baseline heartbeat is never a complete list, so each instance expires by itself.
     pub(super) fn expire_unmentioned(&mut self, app: &mut Tracked) {
         let limit =
             app.desired().and_then(Desired::droplet_lost).unwrap_or(self.config.droplet_lost);
-        app.instances.retain_mut(|instance| match instance.sender {
-            Sender::Baseline { heard } if self.is_silent_for(Some(heard), limit) => {
+        app.instances.retain_mut(|instance| match instance.mention().map(Mention::at) {
+            Some(heard) if self.is_silent_for(Some(heard), limit) => {
                 let was_alive = instance.is_alive();
+                instance.mention_alone(heard);
                 instance
                     .depart(StartReason::InstanceSilent { silent: self.now.since(heard) }, None);
                 was_alive
@@ -40,7 +44,7 @@ impl Pass<'_> {
                 && !is_old_news
  // That start has to keep the pace.
  && !at_index(instances, instance.index).iter().any(|it| it.would_make_way(desired))
-                && let slot @ Slot { need: None, .. } = slots.entry(instance.index).or_default()
+                && let slot @ Slot { need: None, .. } = &mut **slots.entry(instance.index).or_default()
             {
                 let need = slot.owe(self.now, departure.why.clone());
                 if matches!(need.why, StartReason::AgentLost { .. } | StartReason::AgentShutdown) {

@@ -10,7 +10,7 @@ use upkeep_protocol::{Mandate, Op};
 use super::{Pass, Slots};
 use crate::{
     Action, Stored,
-    app::{Fate, Instance, Sender, Slot, keeper},
+    app::{Fate, Instance, Sender, Slot, keeper, slot_at},
 };
 
 const STOP_REPEAT: Span = Span::secs(2);
@@ -33,7 +33,7 @@ impl Pass<'_> {
         }
         let mut stops: BTreeMap<Option<AgentId>, Vec<InstanceId>> = BTreeMap::new();
         for copies in instances.chunk_by_mut(|a, b| a.index == b.index) {
-            let slot = slots.get(&copies[0].index);
+            let slot = slot_at(slots, copies[0].index);
             for position in 0..copies.len() {
                 if !copies[position].is_alive() || copies[position].is_stopping() {
                     continue;
@@ -214,8 +214,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn is_heard_since(&mut self, instance: &Instance, at: Time) -> bool {
-        match (instance.sender, &instance.agent) {
-            (Sender::Baseline { heard }, _) => heard >= at,
+        match (instance.mention(), &instance.agent) {
+            (Some(mention), _) => mention.at() >= at,
             (_, Some(agent)) => self.agents.heard_since(agent, at, self.id),
             (_, None) => false,
         }

@@ -21,7 +21,7 @@ impl Pass<'_> {
         let (mut unanswered, mut moves_allowed, mut rest) = (0, None, instances);
         for index in indices {
             let (copies, slot) = (take_index(&mut rest, index), slots.get_mut(&index));
-            if slot.as_deref().is_some_and(Slot::has_succeeded) {
+            if slot.as_ref().is_some_and(|slot| slot.has_succeeded()) {
                 continue;
             }
             if let Some(keeper) = keeper(copies, desired) {

@@ -9,7 +9,7 @@ use upkeep_protocol::{Mandate, Op};
 use super::Pass;
 use crate::{
     Stored,
-    app::{Instance, Life, Sender, Slot, Slots, Step, at_index, keeper},
+    app::{Instance, Life, Sender, Slot, Slots, Step, at_index, keeper, slot_at},
     rollout::{Progress, Turn},
 };
 
@@ -40,7 +40,7 @@ impl Pass<'_> {
             let Turn::Open { since } = *turn else { continue };
             // One whose kill is held is still ready, and must not keep the turn open for ever.
             match keeper(copies, desired).filter(|it| it.is_ready() && !it.has(|it| it.condemned)) {
-                Some(keeper) if self.has_earned_trust(keeper, slots.get(&index), desired) => {
+                Some(keeper) if self.has_earned_trust(keeper, slot_at(slots, index), desired) => {
                     (*turn, progress.advanced_at) = (Turn::Healthy, self.now);
                 }
                 // An outage of our own is not the release's fault, so only time spent listening counts.
@@ -194,7 +194,7 @@ impl Pass<'_> {
             let restarts = copies.clone().filter_map(|it| Some(it.health()?.condition.restarts));
             let times = slot.map_or(0, |it| it.history.failures()).max(restarts.max().unwrap_or(0));
             let last_exit = last_exit(copies.clone());
-            let is_hopeless = slot.and_then(Slot::penalty) == Some(Penalty::GaveUp)
+            let is_hopeless = slot.and_then(|slot| slot.penalty()) == Some(Penalty::GaveUp)
                 || times > 0 && matches!(last_exit.map(Exit::cause), Some(Exit::NeverReady { .. }));
             let kind = match (turn, pace.progress_deadline) {
                 _ if times >= Setback::CRASHES_THAT_FAIL || is_hopeless => {

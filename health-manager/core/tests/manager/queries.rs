@@ -2,7 +2,7 @@
 
 use upkeep_manager_core::{Action, Config, Input, Manager};
 use upkeep_model::Time;
-use upkeep_protocol::ExitReason::Stopped;
+use upkeep_protocol::{Answer, ExitReason::Stopped, Query};
 use upkeep_scenario::{parsed, scenarios};
 
 use crate::{crashes::backing_off, world::World};
@@ -86,4 +86,19 @@ fn a_manager_announces_itself_on_each_connection_even_as_a_standby() {
         });
         assert_eq!(Vec::from_iter(subjects), ["healthmanager.start", "healthmanager.echo"]);
     }
+}
+
+#[test]
+fn one_answer_has_the_views_of_as_many_apps_as_fit() {
+    let mut world = World::running();
+    world.push("api", 498);
+    world.push("large", 1200);
+    let mut sizes = |apps: &[&str]| {
+        let question = Query::Views(apps.iter().copied().map(parsed).collect());
+        let Some(Answer::Views(views)) = world.ask(question) else { panic!("no answer") };
+        Vec::from_iter(views.iter().map(|view| (view.slots.len(), view.more.is_some())))
+    };
+    assert_eq!(sizes(&["web", "api", "web"]), [(2, false), (498, false)]);
+    assert_eq!(sizes(&["unknown", "web", "large"]), [(0, false), (2, false)]);
+    assert_eq!(sizes(&["large", "web"]), [(500, true)]);
 }
