@@ -19,10 +19,11 @@ ON_A_FLEET = [
     *("PUT /apps/app-15#/secrets/KEY value", "DELETE /apps/app-15#/secrets/KEY"),
     *('PUT /bindings/c-# {"a": 1}', "PUT /apps/app-16#/bindings/c-#"),
     *("DELETE /apps/app-16#/bindings/c-#", "DELETE /bindings/c-#", "DELETE /apps/app-17#"),
-    *('POST /tokens {"name": "s-#"}', "DELETE /tokens/s-#", "POST /retry", "POST /pause"),
+    *('POST /tokens {"name": "s-#"}', "DELETE /tokens/s-#", "POST /retry"),
     'POST /users {"email": "v#@example.com", "password": "a-long-password"}',
-    *("DELETE /users/v#@example.com", "POST /resume", 'POST /rebalance {"dry_run": true}'),
+    *("DELETE /users/v#@example.com", 'POST /rebalance {"dry_run": true}'),
     *('POST /plan/loss {"agents": ["simulated-#"]}', "GET /agents/simulated-#/departures"),
+    *("POST /pause", "POST /resume"),
 ]
 # These need a package or a real agent, and are timed as the command that is little more than them.
 THROUGH_A_COMMAND = [

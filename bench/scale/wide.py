@@ -127,8 +127,9 @@ def downloads(upkeep: Upkeep, size: int) -> list[float]:
     [release] = json.loads(upkeep.cli("releases", folder.name, "--json"))
 
     def download() -> None:
-        package = upkeep.call("GET", f"/packages/{release['package']}")
-        require(len(package) >= size, "the download is short")
+        with upkeep.open("GET", f"/packages/{release['package']}") as response:
+            chunks = iter(partial(response.read, 1 << 20), b"")
+            require(sum(map(len, chunks)) >= size, "the download is short")
 
     return [took(download) for _ in ROUNDS]
 

@@ -159,11 +159,14 @@ class Upkeep(Cluster, Proxy):
         manifest.write_bytes(encode(spec))
         self.cli("push", tag, "--path", str(folder), "--file", str(manifest))
 
-    def call(self, method: str, path: str, body: bytes = b"") -> bytes:
+    def open(self, method: str, path: str, body: bytes = b"") -> Any:
         login = {"Authorization": f"Bearer {self.info['token']}"}
         url = f"{self.info['api_url']}/api/v1{path}"
         request = urllib.request.Request(url, body or None, login, method=method)
-        with urllib.request.urlopen(request, timeout=60) as response:
+        return urllib.request.urlopen(request, timeout=60)
+
+    def call(self, method: str, path: str, body: bytes = b"") -> bytes:
+        with self.open(method, path, body) as response:
             return bytes(response.read())
 
     def _post(self, path: str, body: bytes) -> Any:

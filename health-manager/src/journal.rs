@@ -17,6 +17,8 @@ use upkeep_store::{Fence, Journal, Store};
 
 /// Keeps Postgres off the CPU until the replacement is running, and gathers a batch meanwhile.
 const WRITE_DELAY: Duration = Duration::from_millis(10);
+/// After a write. Each takes eight round trips however little it holds, so few and large are best.
+const REST: Duration = Duration::from_millis(40);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// While the database is away, newer events than these are only logged.
 const MAX_EVENTS_WAITING: usize = 200_000;
@@ -72,6 +74,7 @@ impl Writer {
                     for message in messages {
                         bus.publish(&message).await;
                     }
+                    backlog.rest().await;
                 }
             }
         });
@@ -124,6 +127,17 @@ impl Drop for Writer {
 impl Backlog {
     fn lock(&self) -> MutexGuard<'_, Batch> {
         self.waiting.lock().expect("nothing panics with this held")
+    }
+
+    async fn rest(&self) {
+        let is_pressing = {
+            let Batch { journal, messages, .. } = &*self.lock();
+            !messages.is_empty()
+                || journal.events.len().max(journal.slots.len()) >= MAX_WRITTEN_AT_ONCE
+        };
+        if !is_pressing {
+            self.closed.run_until_cancelled(tokio::time::sleep(REST)).await;
+        }
     }
 
     /// `None` once it is closed and empty.

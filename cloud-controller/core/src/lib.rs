@@ -4,6 +4,7 @@
 //! repeats what gets no answer, so any controller can take any request.
 
 mod apps;
+mod choice;
 pub mod directory;
 pub mod edit;
 pub mod notifying;
@@ -31,7 +32,8 @@ use upkeep_protocol::{Advertisement, Message, Rejection};
 
 use crate::{
     apps::Apps,
-    offers::{Offers, Wishes},
+    choice::{Choice, Wishes},
+    offers::Offers,
     placing::Placing,
 };
 pub use crate::{placing::Ticket, routes::Mapping};
@@ -145,6 +147,7 @@ impl Controller {
     ) -> Result<AgentId, NoRoom> {
         self.offers.expire(now);
         let wishes = Wishes { ours_only: true, ..Wishes::default() };
-        self.offers.choose(needs, &wishes, refused).map(|chosen| chosen.id.clone())
+        let mut choice = Choice::new(&self.offers, needs, wishes, refused);
+        choice.best(&self.offers).map(|chosen| chosen.id.clone())
     }
 }

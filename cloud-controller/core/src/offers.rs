@@ -1,4 +1,4 @@
-//! What the agents have advertised, and the choice among them.
+//! What the agents have advertised.
 
 use std::{
     cmp::Reverse,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use upkeep_model::{Agenda, AgentId, Needs, NoRoom, Refusal, Span, Time};
+use upkeep_model::{Agenda, AgentId, Needs, Span, Time};
 use upkeep_protocol::Advertisement;
 
 /// Two of the baseline's periods.
@@ -21,22 +21,12 @@ pub struct Offers {
     expiry: Agenda<AgentId>,
 }
 
+pub type ByZone = BTreeMap<Option<String>, u32>;
 type Pools = BTreeMap<Pool, BTreeSet<(Load, AgentId)>>;
 /// Whether its agents are baseline DEAs, and their zone.
-type Pool = (bool, Option<String>);
+pub type Pool = (bool, Option<String>);
 /// The lighter comes first.
-type Load = (Option<u32>, Reverse<u32>);
-
-/// Leanings, not conditions: an avoided agent is still better than none.
-#[derive(Clone, Default)]
-pub struct Wishes {
-    pub prefer: Option<AgentId>,
-    /// The worst comes last.
-    pub avoid: Vec<AgentId>,
-    /// How many instances of the app each agent has.
-    pub spread: BTreeMap<AgentId, u32>,
-    pub ours_only: bool,
-}
+pub type Load = (Option<u32>, Reverse<u32>);
 
 impl Offers {
     pub fn insert(&mut self, now: Time, advertisement: Advertisement) {
@@ -84,78 +74,34 @@ impl Offers {
         self.change(agent, |offer| offer.deduct(needs));
     }
 
-    pub fn choose(
-        &self,
-        needs: &Needs,
-        wishes: &Wishes,
-        refused: &BTreeMap<AgentId, Refusal>,
-    ) -> Result<&Advertisement, NoRoom> {
-        let untried = |offer: &&Advertisement| {
-            !refused.contains_key(&offer.id) && (offer.upkeep.is_some() || !wishes.ours_only)
-        };
-        let fits = |offer: &&Advertisement| untried(offer) && offer.room_for(needs).is_ok();
-        let preferred = wishes.prefer.as_ref().and_then(|agent| self.by_agent.get(agent));
-        // Our agent holds a crashed instance's room back for it, so it may look full and not be.
-        let may_fit = |offer: &&Advertisement| {
-            let room = offer.room_for(needs);
-            offer.upkeep.is_some()
-                && matches!(room, Ok(_) | Err(Refusal::Memory { .. } | Refusal::Full))
-        };
-        if let Some(offer) = preferred.filter(untried).filter(may_fit) {
-            return Ok(offer);
-        }
+    pub fn pools(&self) -> impl Iterator<Item = (&Pool, &BTreeSet<(Load, AgentId)>)> {
+        self.pools.iter()
+    }
 
-        let mut in_zone: BTreeMap<_, u32> = BTreeMap::new();
-        for (agent, instances) in &wishes.spread {
-            let count = in_zone.entry(self.by_agent.get(agent).and_then(zone)).or_default();
-            *count = count.saturating_add(*instances);
+    /// Adds up a count that is by agent.
+    pub fn by_zone(&self, counts: &BTreeMap<AgentId, u32>) -> ByZone {
+        let mut sums: BTreeMap<_, u32> = BTreeMap::new();
+        for (agent, count) in counts {
+            let sum = sums.entry(self.zone_of(agent)).or_default();
+            *sum = sum.saturating_add(*count);
         }
-        let wishes_against = |offer: &Advertisement| {
-            let avoided = wishes.avoid.iter().position(|agent| *agent == offer.id);
-            (avoided, wishes.spread.get(&offer.id).copied().unwrap_or(0))
-        };
-        // Past the first that nothing speaks against, the rest of a pool can only be worse.
-        let contenders = self.pools.values().flat_map(|pool| {
-            let mut fitting = pool.iter().map(|(_, agent)| &self.by_agent[agent]).filter(fits);
-            let mut is_settled = false;
-            std::iter::from_fn(move || {
-                let offer = (!is_settled).then(|| fitting.next())??;
-                is_settled = wishes_against(offer) == (None, 0);
-                Some(offer)
-            })
-        });
-        let best = contenders.chain(preferred.filter(fits)).min_by_key(|offer| {
-            let (avoided, instances) = wishes_against(offer);
-            (
-                offer.upkeep.is_none(),
-                avoided,
-                wishes.prefer.as_ref() != Some(&offer.id),
-                in_zone.get(&zone(offer)).copied().unwrap_or(0),
-                instances,
-                load(offer),
-                &offer.id,
-            )
-        });
-        best.ok_or_else(|| {
-            let unfit = self.all().filter(untried).filter_map(|offer| offer.room_for(needs).err());
-            let mut causes: BTreeMap<Refusal, u32> = BTreeMap::new();
-            for cause in unfit.chain(refused.values().cloned()) {
-                *causes.entry(cause).or_default() += 1;
-            }
-            NoRoom { agents: causes.into_iter().collect() }
-        })
+        sums.into_iter().map(|(zone, sum)| (zone.map(String::from), sum)).collect()
+    }
+
+    pub fn zone_of(&self, agent: &AgentId) -> Option<&str> {
+        self.of(agent).and_then(zone)
     }
 }
 
-pub fn zone(offer: &Advertisement) -> Option<&str> {
+fn zone(offer: &Advertisement) -> Option<&str> {
     offer.upkeep.as_ref()?.zone.as_deref()
 }
 
-fn load(offer: &Advertisement) -> Load {
+pub fn load(offer: &Advertisement) -> Load {
     (offer.upkeep.as_ref().map(|capacity| capacity.instances), Reverse(offer.available_memory))
 }
 
-fn pool(offer: &Advertisement) -> Pool {
+pub fn pool(offer: &Advertisement) -> Pool {
     (offer.upkeep.is_none(), zone(offer).map(String::from))
 }
 

@@ -11,7 +11,10 @@ use upkeep_model::{
 };
 use upkeep_protocol::{Advertisement, Message, Outcome, Placement, Request, ToAgent};
 
-use crate::{Action, Controller, offers::Wishes};
+use crate::{
+    Action, Controller,
+    choice::{Choice, Wishes},
+};
 
 /// One instance that is being placed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +38,8 @@ struct Job {
     attempt: Option<AttemptId>,
     flapping: bool,
     history: Option<History>,
-    wishes: Wishes,
+    /// Shared by all of one request. Its spread counts each where it was first offered.
+    wishes: Arc<Wishes>,
     refused: BTreeMap<AgentId, Refusal>,
 }
 
@@ -60,16 +64,19 @@ impl Controller {
         indices.dedup();
         let mandate = request.upkeep.clone().unwrap_or_default();
         let (epoch, attempt) = (request.upkeep.as_ref().map(|m| m.epoch), mandate.attempt);
-        let mut wishes = Wishes {
+        let wishes = Wishes {
             prefer: mandate.agent,
             avoid: mandate.avoid,
             spread: mandate.spread,
             // Only ours wait to be cleared, or can fetch secrets.
             ours_only: release.at_most_one || release.secrets.is_some(),
         };
+        let ticket = |index| Ticket { app: app.id.clone(), version: version.clone(), index };
+        let (needs, none_refused) = (app.needs(release), BTreeMap::new());
+        let mut choice = Choice::new(&self.offers, &needs, wishes, &none_refused);
+        let (mut chosen, mut left_over) = (Vec::new(), None);
         for (position, &index) in indices.iter().enumerate() {
-            let ticket = Ticket { app: app.id.clone(), version: version.clone(), index };
-            if let Some(placing) = self.placing.get_mut(&ticket) {
+            if let Some(placing) = self.placing.get_mut(&ticket(index)) {
                 // Asking a second agent now could start two.
                 if attempt.is_some() && attempt != placing.job.attempt {
                     (placing.job.attempt, placing.job.epoch) = (attempt.clone(), epoch);
@@ -77,48 +84,57 @@ impl Controller {
                 }
                 continue;
             }
-            let job = Job {
-                app: app.clone(),
-                needs: app.needs(release),
-                epoch,
-                attempt: attempt.clone(),
-                flapping: request.flapping,
-                history: mandate
-                    .histories
-                    .iter()
-                    .find(|(of, _)| *of == index)
-                    .map(|(_, it)| it.clone()),
-                wishes: wishes.clone(),
-                refused: BTreeMap::new(),
-            };
-            match self.place(ticket, job) {
-                Ok(agent) => {
-                    let there = wishes.spread.entry(agent).or_default();
-                    *there = there.saturating_add(1);
-                }
+            match choice.take(&mut self.offers) {
+                Ok(agent) => chosen.push((index, agent)),
                 Err(why) => {
-                    return self.report(
-                        &app.id,
-                        attempt,
-                        &indices[position..],
-                        Outcome::NoRoom(why),
-                    );
+                    left_over = Some((&indices[position..], why));
+                    break;
                 }
             }
         }
+        let wishes = Arc::new(choice.into_wishes());
+        for (index, agent) in chosen {
+            let history = mandate.histories.iter().find(|(of, _)| *of == index);
+            let job = Job {
+                app: app.clone(),
+                needs: needs.clone(),
+                epoch,
+                attempt: attempt.clone(),
+                flapping: request.flapping,
+                history: history.map(|(_, it)| it.clone()),
+                wishes: wishes.clone(),
+                refused: BTreeMap::new(),
+            };
+            self.offer(agent, ticket(index), job);
+        }
+        if let Some((indices, why)) = left_over {
+            self.report(&app.id, attempt, indices, Outcome::NoRoom(why));
+        }
     }
 
-    fn place(&mut self, ticket: Ticket, job: Job) -> Result<AgentId, NoRoom> {
-        let chosen = self.offers.choose(&job.needs, &job.wishes, &job.refused)?;
-        let (agent, answers) = (chosen.id.clone(), chosen.upkeep.is_some());
-        self.offers.deduct(&agent, &job.needs);
-        if answers {
-            self.ask(agent.clone(), ticket, job);
+    fn place_elsewhere(
+        &mut self,
+        ticket: Ticket,
+        mut job: Job,
+        refuser: &AgentId,
+    ) -> Result<(), NoRoom> {
+        let mut wishes = Arc::unwrap_or_clone(job.wishes);
+        wishes.spread.entry(refuser.clone()).and_modify(|count| *count = count.saturating_sub(1));
+        let mut choice = Choice::new(&self.offers, &job.needs, wishes, &job.refused);
+        let agent = choice.take(&mut self.offers)?;
+        job.wishes = Arc::new(choice.into_wishes());
+        self.offer(agent, ticket, job);
+        Ok(())
+    }
+
+    /// Only our agents answer.
+    fn offer(&mut self, agent: AgentId, ticket: Ticket, job: Job) {
+        if self.offers.of(&agent).is_some_and(|offer| offer.upkeep.is_some()) {
+            self.ask(agent, ticket, job);
         } else {
             self.out.extend(self.start_message(&agent, &ticket, &job).map(Action::Publish));
-            self.report(&ticket.app, job.attempt, &[ticket.index], Outcome::Placed(agent.clone()));
+            self.report(&ticket.app, job.attempt, &[ticket.index], Outcome::Placed(agent));
         }
-        Ok(agent)
     }
 
     fn ask(&mut self, agent: AgentId, ticket: Ticket, job: Job) {
@@ -157,8 +173,8 @@ impl Controller {
                 if why == Refusal::Unreachable {
                     self.offers.remove(&asked);
                 }
-                job.refused.insert(asked, why);
-                let Err(why) = self.place(ticket.clone(), job) else { return };
+                job.refused.insert(asked.clone(), why);
+                let Err(why) = self.place_elsewhere(ticket.clone(), job, &asked) else { return };
                 Outcome::NoRoom(why)
             }
         };

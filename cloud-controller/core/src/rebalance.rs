@@ -15,7 +15,10 @@ use upkeep_model::{
 };
 use upkeep_protocol::{Advertisement, AppView, Evacuate};
 
-use crate::offers::{Offers, Wishes, zone};
+use crate::{
+    choice::{Choice, Wishes},
+    offers::{ByZone, Offers},
+};
 
 /// Of one rebalance.
 pub const MAX_MOVES: usize = 1000;
@@ -111,14 +114,17 @@ impl Planner {
         self.moves.len() < MAX_MOVES
     }
 
-    fn zone_of(&self, agent: &AgentId) -> Option<&str> {
-        self.offers.of(agent).and_then(zone)
-    }
-
-    fn crowding(&self, spread: &BTreeMap<AgentId, u32>, agent: &AgentId) -> Option<Crowding> {
-        let total = *self.totals.get(agent)?;
-        let in_zone = spread.iter().filter(|(other, _)| self.zone_of(other) == self.zone_of(agent));
-        Some((in_zone.map(|(_, n)| n).sum(), spread.get(agent).copied().unwrap_or(0), total))
+    /// `in_zone` is the spread, added up by zone.
+    fn crowding(
+        &self,
+        spread: &BTreeMap<AgentId, u32>,
+        in_zone: &ByZone,
+        agent: &AgentId,
+    ) -> Option<Crowding> {
+        let zone = self.offers.zone_of(agent).map(String::from);
+        let [in_zone, on_agent] =
+            [in_zone.get(&zone), spread.get(agent)].map(|n| n.copied().unwrap_or(0));
+        Some((in_zone, on_agent, *self.totals.get(agent)?))
     }
 
     /// Where an instance would go, if that is better, and whether it is better for its own app.
@@ -126,24 +132,27 @@ impl Planner {
         app.unmoved.get(from).filter(|instances| !instances.is_empty())?;
         let mut wishes = Wishes { spread: app.spread.clone(), ..Wishes::default() };
         *wishes.spread.get_mut(from)? -= 1;
-        let (in_zone, on_agent, total) = self.crowding(&wishes.spread, from)?;
         let refused = BTreeMap::from([(from.clone(), Refusal::MovingAway)]);
-        let to = &self.offers.choose(&app.needs, &wishes, &refused).ok()?.id;
-        let there = self.crowding(&wishes.spread, to)?;
+        let mut choice = Choice::new(&self.offers, &app.needs, wishes, &refused);
+        let to = &choice.best(&self.offers).ok()?.id;
+        let (spread, zones) = choice.spread();
+        let (in_zone, on_agent, total) = self.crowding(spread, zones, from)?;
+        let there = self.crowding(spread, zones, to)?;
         let is_better = there < (in_zone, on_agent, total.saturating_sub(1));
         is_better.then(|| (to.clone(), (there.0, there.1) < (in_zone, on_agent)))
     }
 
     /// Makes one move that spreads the app itself better, from where it is most crowded.
     fn spread_app(&mut self, app: &mut Movable) -> bool {
-        let mut sources = Vec::from_iter(app.unmoved.keys().filter_map(|agent| {
-            let crowding = self.crowding(&app.spread, agent)?;
-            (crowding.0 > 1 && !app.unmoved[agent].is_empty()).then_some((Reverse(crowding), agent))
+        let zones = self.offers.by_zone(&app.spread);
+        let mut sources = Vec::from_iter(app.unmoved.iter().filter_map(|(agent, instances)| {
+            let crowding = self.crowding(&app.spread, &zones, agent)?;
+            (crowding.0 > 1 && !instances.is_empty()).then_some((Reverse(crowding), agent))
         }));
         sources.sort();
         // If the most crowded of a zone has nowhere better to go, neither have the others.
-        let mut zones = BTreeSet::new();
-        sources.retain(|(_, agent)| zones.insert(self.zone_of(agent)));
+        let mut tried = BTreeSet::new();
+        sources.retain(|(_, agent)| tried.insert(self.offers.zone_of(agent)));
         let found =
             sources.into_iter().find_map(|(_, from)| match self.better_place(app, from)? {
                 (to, true) => Some((from.clone(), to)),

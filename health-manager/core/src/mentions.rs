@@ -62,3 +62,26 @@ impl Mentions {
         whole.map(|shared| shared.at.set(now)).is_some()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_renews_its_instances_only_while_all_still_hold_the_mention() {
+        let (mut mentions, mut holders) = (Mentions::default(), vec![Mention::new(Time(1)); 2]);
+        mentions.remember(7, &holders[0], 2);
+        assert!(!mentions.renew(8, Time(2)));
+        assert!(mentions.renew(7, Time(3)));
+        holders.pop();
+        assert!(!mentions.renew(7, Time(4)));
+        assert_eq!(holders[0].at(), Time(3));
+    }
+
+    #[test]
+    fn heartbeats_that_nothing_holds_are_forgotten() {
+        let mut mentions = Mentions::default();
+        (0..1000).for_each(|hash| mentions.remember(hash, &Mention::new(Time(1)), 1));
+        assert_eq!(mentions.by_hash.len(), 1);
+    }
+}

@@ -1,5 +1,8 @@
 //! The choice of agent, and what follows its answer.
 
+use std::collections::BTreeMap;
+
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use serde_json::json;
 use upkeep_model::{Epoch, Refusal};
 use upkeep_scenario::{parsed, scenarios};
@@ -172,4 +175,35 @@ fn a_new_leader_that_repeats_a_start_in_flight_is_not_fenced_by_the_old_epoch() 
     world.refuses("a1", Refusal::OldLeader);
     let order = world.starts.pop().unwrap().upkeep.unwrap();
     assert_eq!((order.epoch, order.attempt), (Some(Epoch(2)), Some(parsed("try2"))));
+}
+
+#[test]
+fn one_request_for_many_places_them_as_a_request_for_each_would() {
+    for seed in 0..200 {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let (mut together, mut apart, mut spread) = (World::new(), World::new(), BTreeMap::new());
+        for agent in (0..6).map(|n| format!("a{n}")) {
+            let (megabytes, zone) =
+                (512 * rng.random_range(1..4), rng.random_range(0..3).to_string());
+            let changes = json!({"upkeep": {"zone": zone, "instances": rng.random_range(0..3)}});
+            for world in [&mut together, &mut apart] {
+                world.ours_with(&agent, megabytes, changes.clone());
+            }
+            spread.insert(agent, rng.random_range(0..2));
+        }
+        let avoid = [format!("a{}", rng.random_range(0..9))];
+        let indices = Vec::from_iter(0..8);
+        together
+            .start_with(json!({"indices": indices, "upkeep": {"spread": spread, "avoid": avoid}}));
+        let mut lines = Vec::new();
+        for index in indices {
+            apart.start_with(
+                json!({"indices": [index], "upkeep": {"spread": spread, "avoid": avoid}}),
+            );
+            let [line] = &apart.transcript()[..] else { panic!("one agent is asked") };
+            *spread.get_mut(line.split(' ').nth(1).unwrap()).unwrap() += 1;
+            lines.push(line.clone());
+        }
+        assert_eq!(together.transcript(), lines, "seed {seed}");
+    }
 }
