@@ -29,12 +29,8 @@ class Bus:
     def subscribe(self, subject: str) -> None:
         self._socket.sendall(b"SUB %s %s\r\n" % (subject.encode(), subject.encode()))
 
-    def arrivals(self) -> Iterator[str]:
-        """The subject of each message that has come, without waiting for more."""
-        return (line.split()[1].decode() for line in self._lines() if line.startswith(b"MSG "))
-
     def payloads(self) -> Iterator[Any]:
-        """The same messages, by their content."""
+        """Of the messages that have come, without waiting for more."""
         return (json.loads(line) for line in self._lines() if line.startswith(b"{"))
 
     def _lines(self) -> Iterator[bytes]:

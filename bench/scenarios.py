@@ -51,4 +51,15 @@ SCENARIOS = {
     "growth": Scenario(growth, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
 }
 # Those behind the table of targets in docs/performance.md, and its plot.
-TARGETS = "crash", "large", "submit", "node", "tuned", "busy", "idle", "manager", "million", "growth"
+TARGETS = (
+    "crash",
+    "large",
+    "submit",
+    "node",
+    "tuned",
+    "busy",
+    "idle",
+    "manager",
+    "million",
+    "growth",
+)

@@ -10,7 +10,14 @@ from waiting import require
 ON_A_FLEET = [
     *("apps", "apps --json", "app app-1", "app big-1", "agents", "routes", "status", "doctor"),
     *("why", "why app-1", "why big-1", "events", "events app-1", "events --bus", "crashes app-1"),
-    *("releases app-1", "logs app-1", "logs big-1", "env app-1", "notifications", "bus example heartbeat app-1"),
+    *(
+        "releases app-1",
+        "logs app-1",
+        "logs big-1",
+        "env app-1",
+        "notifications",
+        "bus example heartbeat app-1",
+    ),
     *("rebalance --dry-run", "plan --lose simulated-#", "plan app-1 --path {folder}"),
     *("plan big-1 --path {folder}", "retry", "retry app-1", "pause app-6#", "resume app-6#"),
     *("scale app-1# 5", "stop app-2#", "start app-2#", "restart app-3#", "env app-4# A=1"),
@@ -34,12 +41,14 @@ ON_THIS_MACHINE = [
 UNTIMED = {
     "brake": "it needs an outage",
     "declare-dead": "it needs an outage",
-    **dict.fromkeys(("dev", "health-manager", "cloud-controller", "router", "dea-agent"), "runs on"),
+    **dict.fromkeys(
+        ("dev", "health-manager", "cloud-controller", "router", "dea-agent"), "runs on"
+    ),
     "help": "it prints this list",
 }
 
 
-def run(upkeep: Upkeep, command: str, **paths: object) -> None:
+def run(upkeep: Upkeep, command: str, /, **paths: object) -> None:
     words, _, given = command.format(**paths).partition(" < ")
     upkeep.cli(*shlex.split(words), given=given)
 

@@ -68,6 +68,7 @@ def million(upkeep: Upkeep, _rounds: int) -> Samples:
         loss = f"{doomed:,} agents lost"
         note(f"{loss}, timeout to the first START", "s", first)
         note(f"{loss}, timeout to the last placed", "s", last - shape.timeout, limit=10)
+        note(f"{loss}, manager RSS afterwards", "MB", rig.memory(), limit=500)
         note(f"{loss}, not replaced in {PATIENCE_AFTER_LOSS} s", "", timings.unreplaced, limit=0)
         return samples | rig.audit(lost_agents=doomed)
 

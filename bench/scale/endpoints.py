@@ -9,7 +9,10 @@ from waiting import require
 # The method, the path and any body. The apps are as for the commands, and none that those change.
 ON_A_FLEET = [
     *(f"GET /{path}" for path in ("info", "apps", "agents", "routes", "status", "why", "events")),
-    *(f"GET /{path}" for path in ("tokens", "users", "bindings", "notifications", "bus/rejections")),
+    *(
+        f"GET /{path}"
+        for path in ("tokens", "users", "bindings", "notifications", "bus/rejections")
+    ),
     *(f"GET /apps/app-1/{part}" for part in ("why", "events", "crashes", "releases", "secrets")),
     *("GET /apps/app-1", "GET /apps/big-1", "POST /apps/app-1/logs {}"),
     *('POST /apps {"name": "new-#"}', 'PATCH /apps/app-10# {"env": {"A": "1"}}'),
@@ -48,5 +51,7 @@ def require_all_listed(upkeep: Upkeep) -> None:
     listed = [" ".join(each.split()[:2]) for each in (*ON_A_FLEET, *THROUGH_A_COMMAND, *UNTIMED)]
     for path, methods in json.loads(upkeep.call("GET", "/openapi.json"))["paths"].items():
         for method in methods:
-            pattern = re.sub(r"\{\w+\}", "[^/]+", f"{method.upper()} {path.removeprefix('/api/v1')}")
+            pattern = re.sub(
+                r"\{\w+\}", "[^/]+", f"{method.upper()} {path.removeprefix('/api/v1')}"
+            )
             require(any(re.fullmatch(pattern, each) for each in listed), f"not timed: {pattern}")

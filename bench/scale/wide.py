@@ -81,7 +81,9 @@ def on_real_agents(cluster: Upkeep, size: int) -> Samples:
 def on_this_machine(upkeep: Upkeep, apps: int) -> Samples:
     manifest = upkeep.directory / f"manifest{apps}.yml"
     app = {"command": "true", "memory": "64M", "env": {f"K{n}": "v" for n in range(20)}}
-    manifest.write_text(json.dumps({"applications": [app | {"name": f"app-{n}"} for n in range(apps)]}))
+    manifest.write_text(
+        json.dumps({"applications": [app | {"name": f"app-{n}"} for n in range(apps)]})
+    )
     paths = {"cluster": upkeep.directory / "cluster", "folder": upkeep.directory / f"init{apps}"}
     run = partial(commands.run, upkeep, manifest=manifest, **paths)
     return in_rounds(f"{apps} apps in a file", commands.ON_THIS_MACHINE, run)

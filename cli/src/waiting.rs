@@ -104,7 +104,8 @@ async fn look(client: &Client, asked: &App, since: i64) -> anyhow::Result<(AppDe
     let crashes = client.get(format_args!("/apps/{}/crashes", asked.name));
     let crashes =
         crashes.query(&EventQuery { after: Some(since), limit: Some(1000) }).send::<Vec<Crash>>();
-    let (detail, mut crashes) = tokio::try_join!(client.app(&asked.name), crashes)?;
+    // In this order, so that a rollout is never seen to have failed without its crashes.
+    let (detail, mut crashes) = (client.app(&asked.name).await?, crashes.await?);
     crashes.retain(|crash| Some(&crash.version) == asked.version.as_ref());
     Ok((detail, crashes))
 }

@@ -11,14 +11,14 @@ use std::{
 use tokio::{sync::Notify, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use upkeep_daemon::{Bus, Health, clock};
-use upkeep_model::Event;
+use upkeep_model::{Event, Span, Time, TokenBucket};
 use upkeep_protocol::Message;
 use upkeep_store::{Fence, Journal, Store};
 
 /// Keeps Postgres off the CPU until the replacement is running, and gathers a batch meanwhile.
 const WRITE_DELAY: Duration = Duration::from_millis(10);
-/// After a write. Each takes eight round trips however little it holds, so few and large are best.
-const REST: Duration = Duration::from_millis(40);
+/// A write takes eight round trips however little it holds, so a busy manager makes few and large.
+const WRITES_A_SECOND: u32 = 25;
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// While the database is away, newer events than these are only logged.
 const MAX_EVENTS_WAITING: usize = 200_000;
@@ -33,6 +33,8 @@ pub struct Writer {
 struct Backlog {
     waiting: Mutex<Batch>,
     grew: Notify,
+    /// A message waits for the next write.
+    is_awaited: Notify,
     closed: CancellationToken,
 }
 
@@ -51,6 +53,7 @@ impl Writer {
         let task = tokio::spawn({
             let backlog = backlog.clone();
             async move {
+                let mut turns = TokenBucket::full(WRITES_A_SECOND, WRITES_A_SECOND, clock::now());
                 while let Some(Batch { fence, journal, messages }) = backlog.next_batch().await {
                     let write = || async {
                         match &fence {
@@ -74,7 +77,8 @@ impl Writer {
                     for message in messages {
                         bus.publish(&message).await;
                     }
-                    backlog.rest().await;
+                    turns.take(clock::now(), 1);
+                    backlog.rest_until(turns.next_token_at()).await;
                 }
             }
         });
@@ -108,6 +112,7 @@ impl Writer {
         let messages = &mut self.backlog.lock().messages;
         if messages.len() < MAX_EVENTS_WAITING {
             messages.push(message);
+            self.backlog.is_awaited.notify_one();
             self.backlog.grew.notify_one();
         }
     }
@@ -129,14 +134,15 @@ impl Backlog {
         self.waiting.lock().expect("nothing panics with this held")
     }
 
-    async fn rest(&self) {
-        let is_pressing = {
-            let Batch { journal, messages, .. } = &*self.lock();
-            !messages.is_empty()
-                || journal.events.len().max(journal.slots.len()) >= MAX_WRITTEN_AT_ONCE
+    async fn rest_until(&self, turn: Time) {
+        let is_behind = {
+            let journal = &self.lock().journal;
+            journal.events.len().max(journal.slots.len()) >= MAX_WRITTEN_AT_ONCE
         };
-        if !is_pressing {
-            self.closed.run_until_cancelled(tokio::time::sleep(REST)).await;
+        let pause = turn.since(clock::now());
+        if !is_behind && pause > Span::ZERO {
+            let rest = tokio::time::timeout(pause.into(), self.is_awaited.notified());
+            self.closed.run_until_cancelled(rest).await;
         }
     }
 

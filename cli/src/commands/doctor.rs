@@ -1,7 +1,7 @@
 //! `upkeep doctor`.
 
 use anyhow::ensure;
-use upkeep_api::{Agent, AgentState, BusRejection, ClusterWhy, Health, Info};
+use upkeep_api::{Agent, AgentState, BusRejection, Cause, ClusterWhy, Info};
 use upkeep_daemon::{Checkup, Verdict};
 use upkeep_model::count;
 
@@ -153,17 +153,26 @@ fn examine_agents(agents: &[Agent], checkup: &mut Checkup) {
 }
 
 async fn examine_apps(client: &Client, checkup: &mut Checkup) -> anyhow::Result<()> {
-    let why: ClusterWhy = client.get("/why").send().await?;
-    let mut warn = |detail: String, fix: String| checkup.add("apps", Verdict::Warning, detail, fix);
-    let explained = &why.apps[..why.apps.len().min(APPS_EXPLAINED)];
-    for it in explained {
-        warn(it.verdict.clone(), format!("see `upkeep why {}`", it.app));
+    let ClusterWhy { troubles, apps, troubled_apps, .. } = client.get("/why").send().await?;
+    for trouble in &troubles {
+        match trouble.cause {
+            // It has its own finding.
+            Cause::AgentLost => {}
+            // As after every start.
+            Cause::StaleView => checkup.add("healing", Verdict::Ok, &trouble.what, ""),
+            _ => checkup.add("healing", Verdict::Warning, &trouble.what, "see `upkeep why`"),
+        }
     }
-    match why.troubled_apps as usize - explained.len() {
-        more @ 1.. => warn(format!("{more} more are in trouble"), "see `upkeep why`".into()),
-        _ if !explained.is_empty() => {}
-        _ if why.health != Health::Healthy => warn(why.verdict, "see `upkeep why`".into()),
-        _ => checkup.add("apps", Verdict::Ok, "none is in trouble", ""),
+    let explained = &apps[..apps.len().min(APPS_EXPLAINED)];
+    for it in explained {
+        let fix = format_args!("see `upkeep why {}`", it.app);
+        checkup.add("apps", Verdict::Warning, &it.verdict, fix);
+    }
+    if let more @ 1.. = troubled_apps as usize - explained.len() {
+        let detail = format_args!("{more} more are in trouble");
+        checkup.add("apps", Verdict::Warning, detail, "see `upkeep why`");
+    } else if apps.is_empty() && troubles.iter().all(|it| it.cause == Cause::AgentLost) {
+        checkup.add("apps", Verdict::Ok, "none is in trouble", "");
     }
     Ok(())
 }

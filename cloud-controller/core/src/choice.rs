@@ -1,6 +1,6 @@
 //! The choice of agents for the instances of one app.
 //!
-//! It looks at an agent at most once however many instances it places, and at as few as it can.
+//! It goes through the agents once however many instances it places, and no further than it must.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use upkeep_model::{
@@ -38,8 +38,8 @@ struct Job {
     attempt: Option<AttemptId>,
     flapping: bool,
     history: Option<History>,
-    /// Shared by all of one request. Its spread counts each where it was first offered.
-    wishes: Arc<Wishes>,
+    /// Shared by all of one request, so that those that are refused spread out too.
+    wishes: Arc<Mutex<Wishes>>,
     refused: BTreeMap<AgentId, Refusal>,
 }
 
@@ -92,7 +92,7 @@ impl Controller {
                 }
             }
         }
-        let wishes = Arc::new(choice.into_wishes());
+        let wishes = Arc::new(Mutex::new(choice.into_wishes()));
         for (index, agent) in chosen {
             let history = mandate.histories.iter().find(|(of, _)| *of == index);
             let job = Job {
@@ -112,19 +112,14 @@ impl Controller {
         }
     }
 
-    fn place_elsewhere(
-        &mut self,
-        ticket: Ticket,
-        mut job: Job,
-        refuser: &AgentId,
-    ) -> Result<(), NoRoom> {
-        let mut wishes = Arc::unwrap_or_clone(job.wishes);
+    fn choose_again(&mut self, job: &Job, refuser: &AgentId) -> Result<AgentId, NoRoom> {
+        let mut wishes = job.wishes.lock().expect("nothing panics with this held");
         wishes.spread.entry(refuser.clone()).and_modify(|count| *count = count.saturating_sub(1));
-        let mut choice = Choice::new(&self.offers, &job.needs, wishes, &job.refused);
-        let agent = choice.take(&mut self.offers)?;
-        job.wishes = Arc::new(choice.into_wishes());
-        self.offer(agent, ticket, job);
-        Ok(())
+        let taken = std::mem::take(&mut *wishes);
+        let mut choice = Choice::new(&self.offers, &job.needs, taken, &job.refused);
+        let chosen = choice.take(&mut self.offers);
+        *wishes = choice.into_wishes();
+        chosen
     }
 
     /// Only our agents answer.
@@ -174,8 +169,10 @@ impl Controller {
                     self.offers.remove(&asked);
                 }
                 job.refused.insert(asked.clone(), why);
-                let Err(why) = self.place_elsewhere(ticket.clone(), job, &asked) else { return };
-                Outcome::NoRoom(why)
+                match self.choose_again(&job, &asked) {
+                    Ok(agent) => return self.offer(agent, ticket, job),
+                    Err(why) => Outcome::NoRoom(why),
+                }
             }
         };
         self.report(&ticket.app, attempt, &[ticket.index], outcome);

@@ -88,7 +88,7 @@ impl Admin {
         }
         if !standing.ahead.is_empty() {
             done.push(format!(
-                "{} to be as the database has them",
+                "{} sent back to what the database has",
                 count(standing.ahead.len(), "app")
             ));
         }

@@ -20,7 +20,7 @@ const AGENTS_AT_ONCE: usize = 4;
 const PATIENCE: Duration = Duration::from_millis(200);
 
 impl Operations {
-    /// Has a round whenever the id of the last event is seen to move.
+    /// Has a round each time that the id of the last event is read, if there is news.
     pub async fn keep_last_words(self: Arc<Self>, mut last_event: watch::Receiver<i64>) {
         let mut after = 0;
         while last_event.changed().await.is_ok() {

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Who says so.
-struct Witness {
+struct Reporter {
     agent: Option<AgentId>,
     sender: Sender,
     prod: bool,
@@ -34,9 +34,9 @@ impl Manager {
             return self.on_listing(now, agent, prod, droplets, listing, hash);
         }
         let (mention, entries) = (Mention::new(now), droplets.len());
-        let witness = Witness { agent: dea, sender: Sender::Baseline(mention.clone()), prod };
+        let reporter = Reporter { agent: dea, sender: Sender::Baseline(mention.clone()), prod };
         for entry in droplets {
-            self.on_entry(now, entry, &witness);
+            self.on_entry(now, entry, &reporter);
         }
         // One that is rejected in part is so each time.
         if let Some(hash) = hash.filter(|_| self.out.len() == actions_before) {
@@ -78,9 +78,9 @@ impl Manager {
         if sender == Sender::Ours {
             self.note_epoch(&listing);
         }
-        let witness = Witness { agent: Some(agent), sender, prod };
+        let reporter = Reporter { agent: Some(agent), sender, prod };
         for entry in entries {
-            self.on_entry(now, entry, &witness);
+            self.on_entry(now, entry, &reporter);
         }
     }
 
@@ -90,16 +90,16 @@ impl Manager {
         }
     }
 
-    fn on_entry(&mut self, now: Time, entry: Entry, witness: &Witness) {
+    fn on_entry(&mut self, now: Time, entry: Entry, reporter: &Reporter) {
         let app = self.track(&entry.droplet);
         let known = app.desired().map(|desired| desired.revision);
         let newer =
-            entry.revision.filter(|_| witness.sender == Sender::Ours && entry.revision > known);
+            entry.revision.filter(|_| reporter.sender == Sender::Ours && entry.revision > known);
         newer.into_iter().for_each(|revision| app.fall_behind(revision, entry.version.release()));
         let contested = app.census.extra > 0 || newer.is_some();
         let (instance, is_new) =
-            app.instance(now, entry.index, &entry.instance, &entry.version, witness);
-        let hearsay = matches!(witness.sender, Sender::Baseline(_));
+            app.instance(now, entry.index, &entry.instance, &entry.version, reporter);
+        let hearsay = matches!(reporter.sender, Sender::Baseline(_));
         if hearsay && instance.mention().is_none() {
             let cause =
                 format!("instance {} is on one of our agents, which speaks for it", entry.instance);
@@ -109,11 +109,11 @@ impl Manager {
         let plea = instance.health().and_then(|health| health.plea);
         let mut is_unusual = instance.health().is_some() || entry.condition.is_some();
         let health = entry.condition.filter(|_| !hearsay).map(|it| Health::heard(now, *it, plea));
-        instance.sender.clone_from(&witness.sender);
-        if instance.agent != witness.agent {
-            instance.agent.clone_from(&witness.agent);
+        instance.sender.clone_from(&reporter.sender);
+        if instance.agent != reporter.agent {
+            instance.agent.clone_from(&reporter.agent);
         }
-        instance.on_prod_agent = witness.prod;
+        instance.on_prod_agent = reporter.prod;
         instance.pid = entry.pid.and_then(NonZeroU32::new);
         instance.port = entry.port;
         // A baseline DEA says that it is evacuating once, in an exit.
@@ -150,7 +150,7 @@ impl Manager {
     }
 
     pub(crate) fn on_exit(&mut self, now: Time, exited: Exited) {
-        let mut reporter = None;
+        let mut ours = None;
         if let Some(detail) = &exited.upkeep {
             // Even a late exit is true, so unlike a late heartbeat it is not dropped. But it may
             // bring back an instance that has gone since, which only a list can show.
@@ -158,22 +158,22 @@ impl Manager {
                 self.agents.doubt(&detail.dea);
             }
             let Some((agent, known)) = self.agents.get_mut(&detail.dea) else { return };
-            reporter = Some((agent, known.sender()));
+            ours = Some((agent, known.sender()));
         }
-        let (agent, sender) = reporter.unzip();
+        let (agent, sender) = ours.unzip();
         let sender = sender.unwrap_or_else(|| Sender::Baseline(Mention::new(now)));
-        let witness = Witness { agent, sender, prod: false };
+        let reporter = Reporter { agent, sender, prod: false };
         let hearsay = exited.upkeep.is_none();
         if !self.is_ours_to_judge(EXITED, &exited.cc_partition, hearsay) {
             return;
         }
-        if let Some((_, agent)) = witness.agent.as_ref().and_then(|it| self.agents.get_mut(it)) {
+        if let Some((_, agent)) = reporter.agent.as_ref().and_then(|it| self.agents.get_mut(it)) {
             agent.apps.insert(exited.droplet.clone());
             agent.expected.note_exit(&exited);
         }
         let app = self.track(&exited.droplet);
         let (instance, is_new) =
-            app.instance(now, exited.index, &exited.instance, &exited.version, &witness);
+            app.instance(now, exited.index, &exited.instance, &exited.version, &reporter);
         let doubted = instance.agent.clone().filter(|_| hearsay && instance.sender == Sender::Ours);
         if !instance.is_alive() {
             if hearsay {
@@ -259,7 +259,7 @@ impl Tracked {
         index: Index,
         id: &InstanceId,
         version: &Version,
-        witness: &Witness,
+        reporter: &Reporter,
     ) -> (&mut Instance, bool) {
         let found = self.position(index, id);
         if let Err(at) = found {
@@ -269,9 +269,9 @@ impl Tracked {
                 id: id.clone(),
                 index,
                 version,
-                agent: witness.agent.clone(),
-                sender: witness.sender.clone(),
-                on_prod_agent: witness.prod,
+                agent: reporter.agent.clone(),
+                sender: reporter.sender.clone(),
+                on_prod_agent: reporter.prod,
                 life: Life::Starting(None),
                 leaving: None,
                 since: now,

@@ -208,7 +208,9 @@ impl Pass<'_> {
             flapping: false,
             upkeep: Some(Mandate { epoch, generation, ..mandate }),
         };
-        self.act(Action::Publish(Message::Request(self.config.partition.clone(), request)));
+        // Whoever sees a rollout end looks for the cause in the events.
+        let how = if op == Op::Conclude { Action::PublishOnceStored } else { Action::Publish };
+        self.act(how(Message::Request(self.config.partition.clone(), request)));
     }
 
     fn record(&mut self, what: Happening) {

@@ -186,8 +186,10 @@ impl Manager {
         let Some(app) = self.apps.get_mut(&id) else { return };
         let own_timeout = app.desired().and_then(|desired| desired.start_timeout());
         let (mut refused, mut missed) = (0, 0);
-        let indices = BTreeSet::from_iter(indices);
-        for (_, need) in app.needs_mut().filter(|(index, _)| indices.contains(index)) {
+        let lanes = indices.into_iter().flat_map(|it| [(Lane::Current, it), (Lane::Outgoing, it)]);
+        for (lane, index) in lanes {
+            let slot = app.slots_mut(lane).and_then(|slots| slots.get_mut(&index));
+            let Some(need) = slot.and_then(|slot| slot.need.as_mut()) else { continue };
             let Step::Asked { attempt, advertisements_seen, .. } = &need.step else { continue };
             if *attempt != answered {
                 continue;
@@ -270,8 +272,9 @@ fn block_alike(app: &mut Tracked, why: &NoRoom, until: Time) -> Option<u32> {
 
 /// Queues again only as many starts as fit, so a little room does not wake a long wait.
 fn unblock(app: &mut Tracked, room: &mut Advertisement) -> bool {
-    let Some(needs) = app.desired().map(|desired| desired.needs.clone()) else { return false };
-    let Ok(fitting) = room.room_for(&needs) else { return false };
+    let Some(needs) = app.desired().map(|desired| &desired.needs) else { return false };
+    let Ok(fitting) = room.room_for(needs) else { return false };
+    let needs = needs.clone();
     let blocked = app.needs_mut().filter(|(_, need)| matches!(need.step, Step::Blocked { .. }));
     for (_, need) in blocked.take(fitting as usize) {
         need.step = Step::Queued;

@@ -16,9 +16,9 @@ use crate::procfs;
 use crate::servers::Servers;
 use crate::watch::Watch;
 
-/// How often to look for what sends no SIGCHLD: a restart that is due, a full log, a copy.
+/// How often to look for what sends no SIGCHLD: a restart that is due, or a copy.
 const ROUND: Duration = Duration::from_millis(250);
-/// While every process is our living child, whose death wakes us.
+/// While every process is our living child, whose death wakes us, only the logs need a look.
 const QUIET_ROUND: Duration = Duration::from_secs(5);
 
 pub struct Options {

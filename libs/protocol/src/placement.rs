@@ -43,7 +43,7 @@ impl TryFrom<String> for Op {
     type Error = String;
 
     fn try_from(op: String) -> Result<Op, String> {
-        op.parse().map_err(|_| format!("{op:.40?} is not START, STOP or SPINDOWN"))
+        op.parse().map_err(|_| format!("{op:.40?} is not START, STOP, SPINDOWN or CONCLUDE"))
     }
 }
 

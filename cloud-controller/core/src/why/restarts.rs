@@ -1,7 +1,11 @@
 //! From the event log: each end of an instance, and what followed until its index had recovered.
 
 use upkeep_api::Restart;
-use upkeep_model::{Event, Exit, Happening, Next, Span, StartReason, Time};
+use upkeep_model::{
+    Event, Exit, Happening, Next, Span,
+    StartReason::{self, AppStarted, NewRelease, Reverted, ScaledUp},
+    Time,
+};
 
 pub fn chains(events: &[Event]) -> Vec<Restart> {
     (0..events.len())
@@ -23,6 +27,10 @@ fn chain(earlier: &[Event], end: &Event, later: &[Event]) -> Option<Restart> {
     let mut has_started = false;
     for event in sequel.take_while(|event| opening(event).is_none()) {
         match event.what {
+            // What a change of the app starts is no recovery from this.
+            Happening::Starting {
+                why: NewRelease { .. } | Reverted { .. } | AppStarted | ScaledUp,
+            } if !has_started => break,
             Happening::Starting { .. } if !std::mem::replace(&mut has_started, true) => {
                 restart.next_attempt = Some(event.at.timestamp());
             }
@@ -84,5 +92,33 @@ fn wait_after(next: Next) -> Option<Span> {
         | Next::Replace { after } => Some(after),
         Next::RestartedByAgent { .. } => Some(Span::ZERO),
         Next::GiveUp { .. } | Next::Fail | Next::Paused { .. } | Next::Nothing => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use upkeep_model::Index;
+
+    use super::*;
+
+    #[test]
+    fn a_later_release_that_runs_is_not_a_crashs_recovery() {
+        let crashed = Happening::Crashed {
+            version: "v-1".parse().unwrap(),
+            exit: Exit::Code { code: 1 },
+            next: Next::Restart { crashes: 3, after: Span::secs(1) },
+        };
+        for (why, is_recovered) in
+            [(StartReason::Crashed { crashes: 3 }, true), (NewRelease { release: 2 }, false)]
+        {
+            let story = [
+                crashed.clone(),
+                Happening::Starting { why },
+                Happening::Running { after: Span::ZERO },
+            ];
+            let events =
+                story.map(|what| Event { index: Some(Index(0)), ..Event::new(Time(0), what) });
+            assert_eq!(chains(&events)[0].recovered.is_some(), is_recovered);
+        }
     }
 }

@@ -12,6 +12,15 @@ use crate::world::World;
 scenarios! {
     given World::new();
 
+    starts_that_one_agent_refuses_are_spread_over_the_others {
+        ours("a1", 4096);
+        ours("a2", 4096);
+        ours("a3", 4096);
+        start(&[0, 1, 2, 3, 4, 5, 6, 7]) => ..;
+        refuses("a1", Refusal::Unreachable) => ["ask a3 web/0"];
+        refuses("a1", Refusal::Unreachable) => ["ask a2 web/3"];
+        refuses("a1", Refusal::Unreachable) => ["ask a3 web/6"];
+    }
     with_no_agent_there_is_no_room {
         start(&[0, 1]) => ["try1 [0 1] no room []"];
         start_with(json!({"upkeep": null}))

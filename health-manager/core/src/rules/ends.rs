@@ -39,13 +39,16 @@ impl Pass<'_> {
             // It may have gone while we were deaf, and been replaced where we have yet to look.
             let is_old_news = departure.why == StartReason::InstanceGone
                 && !self.hearing.has_listened_for(self.now, self.config.agent_timeout);
-            if let Some(desired) =
-                desired.filter(|desired| leaves_a_gap(instance, instances, desired))
-                && !is_old_news
- // That start has to keep the pace.
- && !at_index(instances, instance.index).iter().any(|it| it.would_make_way(desired))
-                && let slot @ Slot { need: None, .. } = &mut **slots.entry(instance.index).or_default()
-            {
+            // Where an earlier release would make way, the start has to keep the pace.
+            let copies = at_index(instances, instance.index);
+            let is_owed = |desired: &&Desired| {
+                leaves_a_gap(instance, instances, desired)
+                    && !is_old_news
+                    && !copies.iter().any(|it| it.would_make_way(desired))
+            };
+            let Some(desired) = desired.filter(is_owed) else { continue };
+            let slot = slots.entry(instance.index).or_default();
+            if slot.need.is_none() {
                 let need = slot.owe(self.now, departure.why.clone());
                 if matches!(need.why, StartReason::AgentLost { .. } | StartReason::AgentShutdown) {
                     need.avoid.extend(instance.agent.clone());

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use upkeep_manager_core::{Action, Config, Input, Lease, Legacy, Manager, Stored};
 use upkeep_model::{AgentId, App, AppId, Claim, Epoch, Index, SlotRecord, Span, Time};
-use upkeep_protocol::{Message, Request, ToAgent};
+use upkeep_protocol::{Message, Op, Request, ToAgent};
 use upkeep_scenario::{brief, parsed};
 
 use self::{agents::Agent, transcript::Transcript};
@@ -239,7 +239,15 @@ impl World {
         match action {
             Action::Publish(echo @ Message::Echo(_)) => self.send(echo),
             Action::Publish(Message::ManagerStarted(_)) => self.pulse_all(),
-            Action::Publish(Message::Request(_, request)) => self.requests.push(request),
+            Action::Publish(Message::Request(_, request)) => {
+                assert_ne!(
+                    request.op,
+                    Op::Conclude,
+                    "it could overtake the events that explain it"
+                );
+                self.requests.push(request);
+            }
+            Action::PublishOnceStored(Message::Request(_, request)) => self.requests.push(request),
             Action::Publish(Message::ToAgent(id, ToAgent::Sync)) => self.on_pull(&id),
             Action::Publish(Message::ToAgent(id, ToAgent::Verdict(verdict)))
             | Action::PublishOnceStored(Message::ToAgent(id, ToAgent::Verdict(verdict))) => {

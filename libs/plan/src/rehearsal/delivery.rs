@@ -30,7 +30,10 @@ impl Rehearsal<'_> {
                         self.place(it)
                     }
                     // A real stop takes longer than a placement, which cannot count on its room.
-                    Action::Publish(request @ Message::Request(..)) => later.push(request),
+                    Action::Publish(request @ Message::Request(..))
+                    | Action::PublishOnceStored(request @ Message::Request(..)) => {
+                        later.push(request)
+                    }
                     Action::Publish(echo @ Message::Echo(_)) => self.tell_manager(echo),
                     Action::Record(event) => self.note(event),
                     _ => {}

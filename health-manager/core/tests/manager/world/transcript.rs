@@ -34,7 +34,10 @@ impl Transcript {
     pub fn describe(&mut self, now: Time, action: &Action) {
         let line = match action {
             Action::Record(event) => self.event(event),
-            Action::Publish(Message::Request(_, request)) => Some(self.request(request)),
+            Action::Publish(Message::Request(_, request))
+            | Action::PublishOnceStored(Message::Request(_, request)) => {
+                Some(self.request(request))
+            }
             Action::Publish(Message::ToAgent(id, ToAgent::Sync)) => Some(format!("pull {id}")),
             Action::Publish(Message::ToAgent(id, ToAgent::Verdict(verdict)))
             | Action::PublishOnceStored(Message::ToAgent(id, ToAgent::Verdict(verdict))) => {
