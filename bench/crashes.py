@@ -50,9 +50,9 @@ def large(upkeep: Upkeep, rounds: int) -> Samples:
 
     samples: Samples = {TINY: [], LARGE: []}
     for _ in range(rounds):
-        upkeep.wait_until_idle()
-        samples[TINY].append(kill("tiny"))
-        samples[LARGE].append(kill("large"))
+        for measure, tag in (TINY, "tiny"), (LARGE, "large"):
+            upkeep.wait_until_idle()
+            samples[measure].append(kill(tag))
     ratio = median(samples[LARGE]) / median(samples[TINY])
     return samples | {LARGE_TO_TINY: [ratio], LARGE_AGAIN: [kill("large")]}
 

@@ -60,6 +60,11 @@ def memory(kind: str, pids: Iterable[int]) -> int:
     return 1024 * sum(int(line.split()[1]) for line in lines)
 
 
+def peak_memory(pid: int) -> int:
+    """The most that has been resident, in bytes."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def cpu_time(pids: Iterable[int]) -> float:
     """Seconds, user and system. /proc would round each process down to a clock tick."""
     # The id that clock_getcpuclockid(3) gives, which Python does not wrap.

@@ -11,7 +11,7 @@ from losses import busy, loss, tuned
 from pushes import push, submit
 from report import Samples
 from scale.answers import answers
-from scale.costs import growth, manager, million
+from scale.costs import deas, growth, manager, million
 from scale.wide import wide
 from traffic import router
 
@@ -47,6 +47,7 @@ SCENARIOS = {
     "answers": Scenario(answers, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "manager": Scenario(manager, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "million": Scenario(million, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
+    "deas": Scenario(deas, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "wide": Scenario(wide, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
     "growth": Scenario(growth, ("upkeep",), rounds=1, boots_each_round=True, needs_fleet=True),
 }

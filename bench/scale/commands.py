@@ -24,6 +24,7 @@ ON_A_FLEET = [
     *("map app-5# #.example", "unmap app-5# #.example", "delete app-7# --yes"),
     *("secret set app-8# KEY < value", "secret list app-8#", "secret unset app-8# KEY"),
     *('binding set b-# < {{"a": 1}}', "binding list", "bind app-9# b-#", "unbind app-9# b-#"),
+    "binding delete b-#",
     *("stop big-1 --wait", "start big-1 --wait"),
     *("token create t-#", "token list", "token revoke t-#"),
     *("user add u#@example.com < a-long-password", "user list", "user delete u#@example.com --yes"),

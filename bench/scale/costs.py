@@ -41,7 +41,15 @@ def manager(upkeep: Upkeep, _rounds: int) -> Samples:
 
 def million(upkeep: Upkeep, _rounds: int) -> Samples:
     """A million instances (pulse 5 s, timeout 15 s, no rate limit), and the loss of a tenth."""
-    shape, doomed = HUGE, HUGE.agents // 10
+    return hold(upkeep, HUGE, doomed=HUGE.agents // 10)
+
+
+def deas(upkeep: Upkeep, _rounds: int) -> Samples:
+    """A million instances on baseline DEAs, with no loss."""
+    return hold(upkeep, replace(HUGE, label="on DEAs", is_baseline=True), doomed=0)
+
+
+def hold(upkeep: Upkeep, shape: Shape, doomed: int) -> Samples:
     samples: Samples = {}
 
     def note(name: str, unit: str, value: float, limit: float | None = None) -> None:
@@ -58,6 +66,10 @@ def million(upkeep: Upkeep, _rounds: int) -> Samples:
         note("manager RSS after churn", "MB", rig.memory(), limit=500)
         samples |= repair_times(str(shape), rig.fleet.timings(), middle=None, tail=20)
 
+        if not doomed:
+            note("manager RSS at its peak", "MB", rig.peak_memory(), limit=500)
+            return samples | rig.audit()
+
         rig.say(f"silencing {doomed} agents")
         rig.fleet.silence(doomed)
         rig.await_repairs(shape.timeout + PATIENCE_AFTER_LOSS)
@@ -68,7 +80,7 @@ def million(upkeep: Upkeep, _rounds: int) -> Samples:
         loss = f"{doomed:,} agents lost"
         note(f"{loss}, timeout to the first START", "s", first)
         note(f"{loss}, timeout to the last placed", "s", last - shape.timeout, limit=10)
-        note(f"{loss}, manager RSS afterwards", "MB", rig.memory(), limit=500)
+        note("manager RSS at its peak", "MB", rig.peak_memory(), limit=500)
         note(f"{loss}, not replaced in {PATIENCE_AFTER_LOSS} s", "", timings.unreplaced, limit=0)
         return samples | rig.audit(lost_agents=doomed)
 

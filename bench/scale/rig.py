@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from processes import cpu_time, memory, wait_gone
+from processes import cpu_time, memory, peak_memory, wait_gone
 from report import Measure, Samples
 from scale.database import Database
 from scale.generator import Generator, Timings, generating
@@ -113,6 +113,9 @@ class Rig:
     def memory(self) -> int:
         return memory("Rss", [self._pid(MANAGER)])
 
+    def peak_memory(self) -> int:
+        return peak_memory(self._pid(MANAGER))
+
     def cpu_shares(self, seconds: float) -> dict[str, float]:
         """Waits that long, and gives the share of a core that each process took meanwhile."""
         pids = {name: self._pid(name) for name in (MANAGER, NATS, CONTROLLER)}
@@ -169,7 +172,8 @@ class Rig:
             "instances": figures['starts_total{reason="instance_silent"}'],
         }
         dropped = {name: abs(count) for name, count in unheard.items()}
-        dropped["overruns"] = varz["bus_overruns"]
+        for name in MANAGER, CONTROLLER:
+            dropped[name] = json.loads(self.upkeep.status(name, "/varz"))["bus_overruns"]
         samples: Samples = {}
         for name, faults in (
             ("miscounted by the manager", miscounts),

@@ -1,10 +1,8 @@
 """Every interface once, at a usual size and at ten times that. It is for finding the worst gap."""
 
 import json
-import math
 import os
 import shutil
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -92,15 +90,11 @@ def on_this_machine(upkeep: Upkeep, apps: int) -> Samples:
 def in_rounds(
     label: str, steps: Sequence[str], take: Callable[[str], None], rounds: Sequence[int] = ROUNDS
 ) -> Samples:
-    """In their order, as each may need the one before. One that fails counts as never done."""
+    """In their order, as each may need the one before."""
     times: dict[str, list[float]] = {step: [] for step in steps}
     for turn in rounds:
         for step in steps:
-            try:
-                times[step].append(took(partial(take, step.replace("#", str(turn)))))
-            except (RuntimeError, OSError) as error:
-                print(f"  {label}: {step}: {error}", file=sys.stderr)
-                times[step].append(math.inf)
+            times[step].append(took(partial(take, step.replace("#", str(turn)))))
     return {Measure(f"{label}: {step[:48]}", "ms"): each for step, each in times.items()}
 
 

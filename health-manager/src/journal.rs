@@ -107,10 +107,12 @@ impl Writer {
         has_room
     }
 
-    /// What is dropped for want of room is asked for again by its agent.
+    /// What is dropped for want of room is asked for, or decided, again.
     pub fn publish_once_stored(&self, message: Message) {
         let messages = &mut self.backlog.lock().messages;
-        if messages.len() < MAX_EVENTS_WAITING {
+        // The end of a rollout is requested each second for as long as the database is away.
+        let is_repeat = matches!(message, Message::Request(..)) && messages.contains(&message);
+        if !is_repeat && messages.len() < MAX_EVENTS_WAITING {
             messages.push(message);
             self.backlog.is_awaited.notify_one();
             self.backlog.grew.notify_one();

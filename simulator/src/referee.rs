@@ -65,7 +65,8 @@ impl Referee {
 impl Simulation {
     pub(crate) fn see_decision(&mut self, n: usize, action: &Action, silence: (usize, usize)) {
         match action {
-            Action::Publish(Message::Request(_, request)) => {
+            Action::Publish(Message::Request(_, request))
+            | Action::PublishOnceStored(Message::Request(_, request)) => {
                 self.only_one_epoch_acts(n, request);
                 match request.op {
                     Op::Start => self.starts_are_wanted_and_due(n, request),
