@@ -1,5 +1,7 @@
 //! Whose turn it is in a rollout, what each turn comes to, and when the whole is over.
 
+use std::collections::BTreeSet;
+
 use upkeep_model::{
     Desired, Exit, Index, Penalty, Span, StartReason, Time, Wait, excerpt,
     rollout::{Conclusion, Setback, SetbackKind, Stage},
@@ -75,7 +77,9 @@ impl Pass<'_> {
         outgoing: &Desired,
     ) -> Vec<Instance> {
         let mut slots = std::mem::take(&mut progress.outgoing_slots);
-        let is_handed_over = progress.handed_over(desired);
+        let (has_had_its_turn, taken) =
+            (progress.handed_over(desired), taken_by_a_third(instances, desired, outgoing));
+        let is_handed_over = move |index| has_had_its_turn(index) || taken.contains(&index);
         slots.retain(|&index, _| !is_handed_over(index));
         let is_its = |it: &mut Instance| it.is_current(outgoing) && !is_handed_over(it.index);
         let mut own: Vec<_> = instances.extract_if(.., is_its).collect();
@@ -233,4 +237,21 @@ fn last_exit<'a>(copies: impl Iterator<Item = &'a Instance>) -> Option<&'a Exit>
         _ => None,
     });
     crashes.max_by_key(|(at, _): &(Time, _)| *at).map(|(_, exit)| exit)
+}
+
+/// Where a superseded release serves, and a copy of the outgoing one could only wait to launch.
+/// A revert would find that copy in place, and stop what serves out of turn.
+fn taken_by_a_third(
+    instances: &[Instance],
+    desired: &Desired,
+    outgoing: &Desired,
+) -> BTreeSet<Index> {
+    let serves =
+        |it: &Instance| it.is_ready() && !it.is_current(desired) && !it.is_current(outgoing);
+    let is_launched =
+        |it: &Instance| it.is_alive() && it.is_current(outgoing) && !it.has(|it| it.uncleared);
+    let by_index = instances.chunk_by(|a, b| a.index == b.index).filter(|_| outgoing.at_most_one);
+    let taken =
+        by_index.filter(|copies| copies.iter().any(serves) && !copies.iter().any(is_launched));
+    taken.map(|copies| copies[0].index).collect()
 }

@@ -270,6 +270,15 @@ scenarios! {
         runs("a1", "web/0:x") => ..;
         wait("2s") => ["+2s start web/1: new_release(2)", "+2s stop w1 on a2: old_version"];
     }
+    no_copy_of_it_is_kept_waiting_behind_a_superseded_release_that_serves {
+        roll_out("web", "{}") => ..;
+        exits("w0", Stopped) => ..;
+        runs("a1", "web/0:x") => ..;
+        wait("2s") => ..;
+        exits("w1", Stopped) => ..;
+        roll_out("web", "{}") => ..;
+        awaits_clearance("a2", "web/0:v@1") => ["stop v on a2: old_version"];
+    }
     its_outgoing_release_is_cleared_too {
         roll_out("web", "{}") => ..;
         crashes("w1") => ..;
