@@ -68,3 +68,14 @@ fn losing_most_agents_trips_the_brake_and_losing_half_does_not() {
     let all = plan(fleet(3), &["a1", "a2", "a3"]);
     assert_eq!((all.not_fitting, all.outlook), (2, Outlook::DoesNotFit));
 }
+
+#[test]
+#[ignore = "measures, and asserts no time"]
+fn a_third_of_1000_agents_with_10000_instances() {
+    let fleet = (0..1000).fold(Fleet::of(1000, 10_000), |fleet, app| {
+        let places = Vec::from_iter((0..10).map(|index| (app + index * 100) % 1000 + 1));
+        fleet.running(&format!("app{app}"), r#"{"memory": "100M"}"#, &places)
+    });
+    let lost = Vec::from_iter((1..=333).map(|number| format!("a{number}")));
+    assert_eq!(plan(fleet, &Vec::from_iter(lost.iter().map(String::as_str))).moving, 3330);
+}

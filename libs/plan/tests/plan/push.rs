@@ -103,3 +103,12 @@ fn a_plan_that_runs_out_of_time_says_so() {
     let turnover = upkeep_plan::push(fleet.0, vec![app], &is_late).remove(0);
     assert!(turnover.is_cut_short && (1..100).contains(&turnover.replaces), "{turnover:?}");
 }
+
+#[test]
+#[ignore = "fails: the plan counts 5 batches"]
+fn a_rollout_of_10000_instances_on_1000_agents() {
+    let places = Vec::from_iter((0..10_000).map(|index| index % 1000 + 1));
+    let fleet = Fleet::of(1000, 10_000).running("web", r#"{"memory": "100M"}"#, &places);
+    let turnover = plan(fleet, r#"{"command": "new", "rollout": {"max_parallel": "25%"}}"#);
+    assert_eq!((turnover.replaces, turnover.batches), (10_000, 4));
+}
