@@ -57,6 +57,7 @@ impl Args {
             mass_loss_wait: self.mass_loss_wait,
             start_rate: self.start_rate,
             start_burst: self.start_burst,
+            max_unanswered: Config::MAX_UNANSWERED,
             observe_only: self.observe_only,
         }
     }

@@ -108,6 +108,10 @@ async fn the_page_works_beside_real_agents_and_apps() {
         reader.next_block().await;
         reader.gets_a_start().await;
     }
+    // A start that a slow controller did not answer in time is asked for twice.
+    cluster.shows(&app, &["placed on my-dea"]).await;
+    reader.bus.round_trip().await;
+    reader.taps[0].so_far();
     reader.next_block().await;
     cluster.shows(&app, &["FLAPPING", "backing off after crash 3"]).await;
     reader.next_block().await;

@@ -135,7 +135,11 @@ pub struct Departure {
 pub enum Fate {
     Keep,
     Held(Hold),
-    StopSent(Time),
+    StopSent {
+        at: Time,
+        /// The app has changed since, and a controller drops a stop that was decided before that.
+        is_outdated: bool,
+    },
 }
 
 #[derive(Default)]
@@ -254,7 +258,7 @@ pub fn keeper<'a>(copies: &'a [Instance], desired: &Desired) -> Option<&'a Insta
         return only.can_fill(desired).then_some(only);
     }
     copies.iter().filter(|copy| copy.can_fill(desired)).min_by_key(|copy| {
-        let stop_sent = matches!(copy.fate, Fate::StopSent(_));
+        let stop_sent = matches!(copy.fate, Fate::StopSent { .. });
         (
             stop_sent,
             !copy.is_ready(),
@@ -272,7 +276,7 @@ impl Instance {
 
     /// It is ready, and no stop of ours is on its way to it.
     pub fn serves_on(&self) -> bool {
-        self.is_ready() && !matches!(self.fate, Fate::StopSent(_))
+        self.is_ready() && !matches!(self.fate, Fate::StopSent { .. })
     }
 
     /// It serves for an earlier release, and a start at its index would have it stopped.

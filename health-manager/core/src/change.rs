@@ -8,7 +8,7 @@ use std::mem::take;
 use upkeep_model::{AppState, Desired, Index, StartReason, Time, Version, restart::History};
 
 use crate::{
-    app::{Instance, Slot, Slots, Step, Tracked, at_index, keeper},
+    app::{Fate, Instance, Slot, Slots, Step, Tracked, at_index, keeper},
     rollout::{Lane, Progress, Turn},
 };
 
@@ -96,6 +96,17 @@ impl Change<'_> {
             progress.advanced_at = self.now;
         }
         progress.turns.retain(|&index, _| new.wants(index) && new.outgoing().is_some());
+    }
+
+    pub fn outdate_stops(&self, app: &mut Tracked) {
+        if self.old.map(|old| old.generation) == self.new.map(|new| new.generation) {
+            return;
+        }
+        for instance in &mut app.instances {
+            if let Fate::StopSent { is_outdated, .. } = &mut instance.fate {
+                *is_outdated = true;
+            }
+        }
     }
 
     pub fn owe_starts(&self, app: &mut Tracked) {

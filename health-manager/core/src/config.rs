@@ -16,6 +16,8 @@ pub struct Config {
     pub start_rate: u32,
     /// Everything that one full agent runs.
     pub start_burst: u32,
+    /// Starts that controllers have yet to answer. More would only wait there until they timed out.
+    pub max_unanswered: i32,
     /// Decide as a leader would, and only record it.
     pub observe_only: bool,
 }
@@ -27,6 +29,7 @@ impl Config {
     pub const MASS_LOSS_WAIT: Span = Span::secs(60);
     pub const START_RATE: u32 = 200;
     pub const START_BURST: u32 = 1024;
+    pub const MAX_UNANSWERED: i32 = 4096;
 
     pub fn new(cluster: ClusterId) -> Config {
         Config {
@@ -38,6 +41,7 @@ impl Config {
             mass_loss_wait: Self::MASS_LOSS_WAIT,
             start_rate: Self::START_RATE,
             start_burst: Self::START_BURST,
+            max_unanswered: Self::MAX_UNANSWERED,
             observe_only: false,
         }
     }

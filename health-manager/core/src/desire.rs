@@ -102,6 +102,7 @@ impl Manager {
             }
         }
         change.carry_rollout_over(app, leading && self.loaded && goes_forward);
+        change.outdate_stops(app);
         if self.loaded && goes_forward {
             change.owe_starts(app);
         }

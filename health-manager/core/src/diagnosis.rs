@@ -114,7 +114,7 @@ impl Manager {
     pub(crate) fn diagnose(&self, now: Time, app: &Tracked) -> Diagnosis {
         let Some(desired) = app.desired() else { return Diagnosis::default() };
         let slots =
-            (0..asked_for(desired)).filter_map(|index| self.slot_at(now, app, Index(index)));
+            (0..asked_for(desired)).filter_map(|index| self.view_of_slot(now, app, Index(index)));
         let filled = app.instances.chunk_by(|a, b| a.index == b.index);
         let extras = filled.flat_map(|copies| extras_at(now, app, copies[0].index));
         let mut slots = self.group(now, slots);

@@ -64,7 +64,7 @@ impl Manager {
         let view = if instance.is_alive() {
             instance_view(now, instance, 0)
         } else if stands_for_a_gap(app, instance) {
-            self.slot_at(now, app, instance.index)?
+            self.view_of_slot(now, app, instance.index)?
         } else {
             return None;
         };

@@ -24,10 +24,6 @@ pub const CONTROLLER_TIMEOUT: Span = Span::secs(3);
 const NO_ROOM_RETRY: Span = Span::secs(30);
 /// When tokens are short, send them in batches and not one by one.
 const BATCH_WAIT: Span = Span::millis(20);
-/// With the rate limit lifted, more would only wait at a controller until they timed out.
-const MAX_UNANSWERED: i32 = 4096;
-/// So that one large app, or one that controllers cannot read, leaves room for the others.
-const MAX_UNANSWERED_OF_ONE: i32 = MAX_UNANSWERED / 2;
 const ADVERTISEMENTS_KEPT: usize = 64;
 /// More might not fit one message. An agent with none counts from nothing while it is alone.
 const HISTORIES_PER_REQUEST: usize = 256;
@@ -46,6 +42,8 @@ pub struct Starts {
     arrivals: u64,
     tokens: TokenBucket,
     wanting_room: BTreeSet<AppId>,
+    /// So that one large app, or one that controllers cannot read, leaves room for the others.
+    max_unanswered_of_one: i32,
     /// Room can appear while a controller's "no room" is on its way to us.
     recent_advertisements: VecDeque<Advertisement>,
     advertisements_seen: u64,
@@ -58,6 +56,7 @@ impl Starts {
             arrivals: 0,
             tokens: TokenBucket::full(config.start_rate, config.start_burst, now),
             wanting_room: BTreeSet::new(),
+            max_unanswered_of_one: config.max_unanswered / 2,
             recent_advertisements: VecDeque::new(),
             advertisements_seen: 0,
         }
@@ -75,7 +74,7 @@ impl Starts {
             .filter(|need| need.step == Step::Queued && app.restraint(need, all_paused).is_none());
         let priority = match queued.map(|need| need.why == StartReason::Evacuation).max() {
             None => None,
-            _ if app.census.unanswered >= MAX_UNANSWERED_OF_ONE => None,
+            _ if app.census.unanswered >= self.max_unanswered_of_one => None,
             Some(true) => Some(Priority::Evacuation),
             Some(false) if anything_runs() => Some(Priority::Degraded),
             Some(false) => Some(Priority::NothingRunning),
@@ -93,7 +92,7 @@ impl Starts {
 
 impl Manager {
     pub(crate) fn may_ask_for_more(&self) -> bool {
-        self.totals.all.census.unanswered < MAX_UNANSWERED
+        self.totals.all.census.unanswered < self.config.max_unanswered
     }
 
     pub(crate) fn send_starts(&mut self, now: Time) {
@@ -114,7 +113,7 @@ impl Manager {
         let Some(app) = self.apps.get_mut(id) else { return };
         let Some((desired, slots)) = app.lane(lane) else { return };
         let (desired, spread) = (desired.clone(), spread(&app.instances, slots, desired));
-        let room = (MAX_UNANSWERED_OF_ONE - app.census.unanswered).max(0) as usize;
+        let room = (self.starts.max_unanswered_of_one - app.census.unanswered).max(0) as usize;
         let attempt = AttemptId::random(&mut self.rng);
         let is_due = |slot: &Slot| {
             slot.need.as_ref().is_some_and(|need| {

@@ -188,7 +188,7 @@ impl Manager {
         let mut view = AppView { version: desired.version.clone(), rolled, ..AppView::default() };
         let in_use = app.instances.last().map_or(0, |it| it.index.0 + 1).max(slots);
         for index in (from.0..end.0.min(in_use)).map(Index) {
-            view.slots.extend(self.slot_at(now, app, index));
+            view.slots.extend(self.view_of_slot(now, app, index));
             view.extras.extend(extras_at(now, app, index));
         }
         let next_instance =
@@ -198,7 +198,7 @@ impl Manager {
     }
 
     /// `None` for an index that is neither wanted nor filled.
-    pub(crate) fn slot_at(&self, now: Time, app: &Tracked, index: Index) -> Option<SlotView> {
+    pub(crate) fn view_of_slot(&self, now: Time, app: &Tracked, index: Index) -> Option<SlotView> {
         let Occupant { instance: keeper, slot, stands_in } = app.occupant(index);
         let crashes = slot.map_or(0, |slot| slot.history.failures());
         if let Some(keeper) = keeper {
@@ -256,7 +256,7 @@ pub fn extras_at(now: Time, app: &Tracked, index: Index) -> impl Iterator<Item =
 pub fn instance_view(now: Time, instance: &Instance, crashes: u32) -> SlotView {
     let state = match (instance.fate, &instance.life) {
         _ if instance.is_stopping() => SlotState::Stopping,
-        (Fate::StopSent(_), _) => SlotState::Stopping,
+        (Fate::StopSent { .. }, _) => SlotState::Stopping,
         (_, Life::Running(_)) => SlotState::Running,
         _ if instance.has(|it| it.restart_in.is_some() || it.lapsed && it.mending) => {
             SlotState::Restarting

@@ -22,7 +22,7 @@ use crate::{
     machines::{self, Machines},
 };
 
-/// The rate of starts only spreads a batch over time, and would blur where it ends.
+/// The limits on starts only spread a batch over time, and would blur where it ends.
 const UNLIMITED: u32 = 1_000_000;
 
 /// A start or a stop that an agent has carried out.
@@ -70,6 +70,7 @@ impl<'a> Rehearsal<'a> {
             partition: Partition::default(),
             start_rate: UNLIMITED,
             start_burst: UNLIMITED,
+            max_unanswered: i32::MAX,
             ..config
         };
         let mut it = Rehearsal {

@@ -130,7 +130,7 @@ impl Pass<'_> {
         let makes_way = match why {
             StopReason::OldVersion => desired.stops_first() && is_replaced,
             _ if !desired.at_most_one => false,
-            StopReason::Duplicate { .. } => matches!(instance.fate, Fate::StopSent(_)),
+            StopReason::Duplicate { .. } => matches!(instance.fate, Fate::StopSent { .. }),
             _ => keeper.is_some(),
         };
         if makes_way {
@@ -177,17 +177,17 @@ impl Pass<'_> {
     fn carry_out(&mut self, ruling: Ruling, instance: &mut Instance) -> bool {
         match (ruling, instance.fate) {
             // The stop may still arrive, so nothing is staked on it yet, and then it has to last afresh.
-            (Ruling::Keep, Fate::StopSent(at)) if self.now < at + STOP_REPEAT => {
+            (Ruling::Keep, Fate::StopSent { at, .. }) if self.now < at + STOP_REPEAT => {
                 self.wake_by(at + STOP_REPEAT)
             }
-            (Ruling::Keep, Fate::StopSent(_)) => {
+            (Ruling::Keep, Fate::StopSent { .. }) => {
                 (instance.fate, instance.since) = (Fate::Keep, self.now);
                 // For the copies that were ruled on before it.
                 self.wake_by(self.now + Span::millis(1));
             }
             (Ruling::Keep, _) => instance.fate = Fate::Keep,
             // That stop may still arrive, so the instance must not become the keeper.
-            (Ruling::Hold(_), Fate::StopSent(_)) => {}
+            (Ruling::Hold(_), Fate::StopSent { .. }) => {}
             (Ruling::Hold(why), before) => {
                 instance.fate = Fate::Held(why);
                 let needs_a_person = matches!(why, Hold::OtherCluster | Hold::NewerThanDatabase);
@@ -196,16 +196,18 @@ impl Pass<'_> {
                     self.out.push(Action::Read(self.id.clone()));
                 }
             }
-            (Ruling::Stop(_), Fate::StopSent(at)) if self.now < at + STOP_REPEAT => {
+            (Ruling::Stop(_), Fate::StopSent { at, is_outdated: false })
+                if self.now < at + STOP_REPEAT =>
+            {
                 self.wake_by(at + STOP_REPEAT);
             }
-            (Ruling::Stop(_), Fate::StopSent(at))
+            (Ruling::Stop(_), Fate::StopSent { at, is_outdated: false })
                 if !self.is_heard_since(instance, at + Span::millis(1)) => {}
             (Ruling::Stop(why), before) => {
-                if !matches!(before, Fate::StopSent(_)) {
+                if !matches!(before, Fate::StopSent { .. }) {
                     self.record_about(instance, Happening::Stopping { why });
                 }
-                instance.fate = Fate::StopSent(self.now);
+                instance.fate = Fate::StopSent { at: self.now, is_outdated: false };
                 self.wake_by(self.now + STOP_REPEAT);
                 return true;
             }

@@ -22,7 +22,7 @@ impl Pass<'_> {
 
     /// Its agent has to vouch for that: a machine that has just died reports no change either.
     pub(super) fn has_lasted(&mut self, instance: &Instance, span: Span) -> bool {
-        let is_reprieved = matches!(instance.fate, Fate::StopSent(_));
+        let is_reprieved = matches!(instance.fate, Fate::StopSent { .. });
         let span = span.max(Span::millis(is_reprieved.into()));
         let until = if is_reprieved { self.now } else { instance.since } + span;
         if instance.is_ready() && self.now < until {
@@ -85,7 +85,7 @@ impl Pass<'_> {
             }
             let since = match keeper {
                 Some(keeper) if self.is_healthy(keeper, desired) => None,
-                Some(keeper) if matches!(keeper.fate, Fate::StopSent(_)) => return true,
+                Some(keeper) if matches!(keeper.fate, Fate::StopSent { .. }) => return true,
                 Some(keeper) => Some(keeper.since),
                 None => slot
                     .filter(|_| step.is_some() && !is_penalised)

@@ -143,7 +143,7 @@ scenarios! {
     an_index_that_is_scaled_away_takes_its_wait_with_it {
         scale("web", 0) => ["stop w1 on a2: index_too_high(0)"];
         show_stored();
-        scale("web", 1) => ["start web/0: scaled_up"];
+        scale("web", 1) => ["stop w1 on a2: again", "start web/0: scaled_up"];
     }
     an_instance_at_the_index_cancels_the_delayed_restart {
         runs("a2", "web/0:x") => ["x running(0s)"];

@@ -38,6 +38,11 @@ scenarios! {
         baseline("web/2:x", "RUNNING") => ["stop x: again"];
         wait("1m");
     }
+    a_stop_is_sent_again_at_once_when_the_app_changes_under_it {
+        baseline("web/2:x", "RUNNING") => ..;
+        set("web", r#"{"prod": true}"#) => ["stop x: again"];
+        wait("1m");
+    }
     an_old_release_goes_index_by_index_as_the_new_one_is_ready {
         release("web") => ["start web/0,1: new_release(2)"];
         starts("a2", "web/0:x");

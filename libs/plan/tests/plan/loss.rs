@@ -70,7 +70,6 @@ fn losing_most_agents_trips_the_brake_and_losing_half_does_not() {
 }
 
 #[test]
-#[ignore = "measures, and asserts no time"]
 fn a_third_of_1000_agents_with_10000_instances() {
     let fleet = (0..1000).fold(Fleet::of(1000, 10_000), |fleet, app| {
         let places = Vec::from_iter((0..10).map(|index| (app + index * 100) % 1000 + 1));

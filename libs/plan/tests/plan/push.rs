@@ -105,7 +105,6 @@ fn a_plan_that_runs_out_of_time_says_so() {
 }
 
 #[test]
-#[ignore = "fails: the plan counts 5 batches"]
 fn a_rollout_of_10000_instances_on_1000_agents() {
     let places = Vec::from_iter((0..10_000).map(|index| index % 1000 + 1));
     let fleet = Fleet::of(1000, 10_000).running("web", r#"{"memory": "100M"}"#, &places);
