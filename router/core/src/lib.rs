@@ -94,6 +94,8 @@ pub struct Router {
     lookups: Lookups,
     warmth: Warmth,
     next_roll_call: Time,
+    /// One that no other router's can stand in for, as we may have missed the answers to that.
+    own_roll_call: Option<Time>,
     next_probe: Time,
     active: BTreeSet<AppId>,
     woken: BTreeMap<AppId, Time>,
@@ -110,6 +112,7 @@ impl Router {
             lookups: Lookups::default(),
             warmth: Warmth::Cold,
             next_roll_call: now,
+            own_roll_call: None,
             next_probe: now,
             active: BTreeSet::new(),
             woken: BTreeMap::new(),
@@ -138,6 +141,11 @@ impl Router {
             Message::Directory(push) => {
                 self.lookups.overtake(&push);
                 self.table.amend_directory(push);
+            }
+            // All routers hear the answers. Their pulses differ in phase, so only one asks next.
+            Message::RouterStarted => {
+                let next = self.hearing.next_pulse() - SECOND + self.roll_call_period();
+                self.next_roll_call = self.next_roll_call.max(next);
             }
             Message::RouterPulse(pulse) if pulse.router == self.config.id => {
                 self.hearing.echo(pulse.stamp)
@@ -196,14 +204,18 @@ impl Router {
     }
 
     fn catch_up(&mut self, at: Time) {
-        self.next_roll_call = self.next_roll_call.min(at);
+        self.own_roll_call = Some(self.own_roll_call.map_or(at, |due| due.min(at)));
         self.lookups.want(at);
+    }
+
+    fn roll_call_period(&self) -> Span {
+        ROLL_CALL_PERIOD.min(self.config.expiry.scaled(0.25))
     }
 
     pub fn decide(&mut self, now: Time) -> Vec<Action> {
         if self.hearing.is_connected() {
-            if now >= self.next_roll_call {
-                self.next_roll_call = now + ROLL_CALL_PERIOD.min(self.config.expiry.scaled(0.25));
+            if now >= self.next_roll_call || self.own_roll_call.is_some_and(|due| now >= due) {
+                (self.next_roll_call, self.own_roll_call) = (now + self.roll_call_period(), None);
                 self.publish(Message::RouterStarted);
             }
             self.actions.extend(self.lookups.begin(now).then_some(Action::LookUp));

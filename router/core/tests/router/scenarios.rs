@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use upkeep_model::AppId;
 use upkeep_router_core::Input::{Active, Disconnected, LookedUp, Overrun, Wanted};
 use upkeep_scenario::{parsed, scenarios};
@@ -147,6 +147,17 @@ scenarios! {
         wait("1s") => ["LookUp", "pulse 4"];
         freeze("29s") => ["router.start", "pulse 33"];
         leaves() => ["goodbye 34"];
+    }
+
+    another_routers_roll_call_serves_for_its_own_unless_it_has_missed_something {
+        connects() => ..;
+        freeze("20s") => ..;
+        hears("router.start", Value::Null);
+        freeze("29s") => ["pulse 50"];
+        freeze("1s") => ["router.start", "pulse 51"];
+        observe(Overrun);
+        hears("router.start", Value::Null);
+        wait("1s") => ["router.start", "pulse 52"];
     }
 
     one_without_a_bus_stops_holding_requests {
