@@ -6,9 +6,9 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use tokio::{sync::mpsc, time::timeout};
 use upkeep_controller_core::{ANSWER_TIMEOUT, Action, Input};
-use upkeep_daemon::{Daemon, Link, clock};
+use upkeep_daemon::{Bus, Daemon, Link, clock};
 use upkeep_model::{AppId, Refusal};
-use upkeep_protocol::{StartAnswer, subject};
+use upkeep_protocol::{Message, StartAnswer, subject};
 use upkeep_store::{AppRow, Store};
 
 use crate::operations::Operations;
@@ -58,12 +58,13 @@ pub async fn run(operations: Arc<Operations>, mut daemon: Daemon) -> anyhow::Res
                 Action::Publish(message) => bus.publish(&message).await,
                 Action::Reject(rejection) => bus.reject(rejection),
                 Action::Read(id) => drop(reads.send(id)),
-                slow => {
-                    let (operations, results) = (operations.clone(), results.clone());
+                Action::Ask(ticket, start) => {
+                    let (bus, results) = (bus.clone(), results.clone());
                     tokio::spawn(async move {
-                        perform(&operations, slow).await.map(|input| results.send(input).is_ok())
+                        let _ = results.send(Input::Answered(ticket, ask(&bus, &start).await));
                     });
                 }
+                edit => drop(tokio::spawn(write(operations.clone(), edit))),
             }
         }
     }
@@ -105,34 +106,26 @@ async fn read_batch(store: &Store, ids: Vec<AppId>) -> Vec<Input> {
     ids.into_iter().map(input).collect()
 }
 
-async fn perform(operations: &Operations, action: Action) -> Option<Input> {
-    match action {
-        Action::Ask(ticket, start) => {
-            let answer = match operations.bus.request(&start, ANSWER_TIMEOUT).await {
-                Ok(StartAnswer::Accepted { .. }) => Ok(()),
-                Ok(StartAnswer::Refused { why }) => Err(why),
-                Err(_) => Err(Refusal::Unreachable),
-            };
-            Some(Input::Answered(ticket, answer))
-        }
-        Action::SpinDown(id) => {
-            if let Err(error) = operations.spin_down(&id).await {
-                tracing::warn!(%error, app = %id, "cannot spin the app down");
-            }
-            None
-        }
+async fn ask(bus: &Bus, start: &Message) -> Result<(), Refusal> {
+    match bus.request(start, ANSWER_TIMEOUT).await {
+        Ok(StartAnswer::Accepted { .. }) => Ok(()),
+        Ok(StartAnswer::Refused { why }) => Err(why),
+        Err(_) => Err(Refusal::Unreachable),
+    }
+}
+
+async fn write(operations: Arc<Operations>, edit: Action) {
+    let (written, app, aim) = match edit {
+        Action::SpinDown(id) => (operations.spin_down(&id).await, id, "spin the app down"),
         Action::Conclude(id, generation, conclusion) => {
-            if let Err(error) = operations.conclude(&id, generation, conclusion).await {
-                tracing::warn!(%error, app = %id, "cannot end the rollout");
-            }
-            None
+            (operations.conclude(&id, generation, conclusion).await, id, "end the rollout")
         }
         Action::Sleep(id, generation) => {
-            if let Err(error) = operations.put_to_sleep(&id, generation).await {
-                tracing::warn!(%error, app = %id, "cannot put the app to sleep");
-            }
-            None
+            (operations.put_to_sleep(&id, generation).await, id, "put the app to sleep")
         }
-        Action::Publish(_) | Action::Reject(_) | Action::Read(_) => None,
+        Action::Publish(_) | Action::Reject(_) | Action::Read(_) | Action::Ask(..) => return,
+    };
+    if let Err(error) = written {
+        tracing::warn!(%error, %app, "cannot {aim}");
     }
 }

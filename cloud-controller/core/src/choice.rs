@@ -3,6 +3,7 @@
 //! It goes through the agents once however many instances it places, and no further than it must.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     ops::Bound,
 };
@@ -26,7 +27,8 @@ pub struct Wishes {
 /// It holds only while the offers change through [`Choice::take`] alone.
 pub struct Choice<'a> {
     terms: Terms<'a>,
-    in_zone: ByZone,
+    /// Added up when first needed, which after a plain crash is never.
+    in_zone: OnceCell<ByZone>,
     shortlists: BTreeMap<Pool, Shortlist>,
 }
 
@@ -54,18 +56,18 @@ struct Rank {
 
 impl<'a> Choice<'a> {
     pub fn new(
-        offers: &Offers,
         needs: &'a Needs,
         wishes: Wishes,
         refused: &'a BTreeMap<AgentId, Refusal>,
     ) -> Choice<'a> {
-        let in_zone = offers.by_zone(&wishes.spread);
-        Choice { terms: Terms { needs, wishes, refused }, in_zone, shortlists: BTreeMap::new() }
+        let terms = Terms { needs, wishes, refused };
+        Choice { terms, in_zone: OnceCell::new(), shortlists: BTreeMap::new() }
     }
 
     /// The app's instances by agent, and by zone.
-    pub fn spread(&self) -> (&BTreeMap<AgentId, u32>, &ByZone) {
-        (&self.terms.wishes.spread, &self.in_zone)
+    pub fn spread(&self, offers: &Offers) -> (&BTreeMap<AgentId, u32>, &ByZone) {
+        let by_agent = &self.terms.wishes.spread;
+        (by_agent, self.in_zone.get_or_init(|| offers.by_zone(by_agent)))
     }
 
     /// Their spread counts all that was taken.
@@ -79,12 +81,13 @@ impl<'a> Choice<'a> {
         if let Some(offer) = preferred.filter(|it| terms.may_hold_room(it)) {
             return Ok(offer);
         }
+        let in_zone = self.in_zone.get_or_init(|| offers.by_zone(&terms.wishes.spread));
         let heads = offers.pools().filter_map(|(pool, agents)| {
             self.shortlists.entry(pool.clone()).or_default().best(agents, offers, terms)
         });
         let best = heads.chain(preferred.filter(|it| terms.fits(it))).min_by_key(|offer| {
             let (rank, (is_baseline, zone)) = (terms.rank(offer), pool(offer));
-            let in_zone = self.in_zone.get(&zone).copied().unwrap_or(0);
+            let in_zone = in_zone.get(&zone).copied().unwrap_or(0);
             let is_preferred = terms.wishes.prefer.as_ref() == Some(&offer.id);
             (is_baseline, rank.avoided, !is_preferred, in_zone, rank)
         });
@@ -97,7 +100,8 @@ impl<'a> Choice<'a> {
         let (before, pool) = (self.terms.rank(chosen), pool(chosen));
         offers.deduct(&before.agent, self.terms.needs);
         let on_agent = self.terms.wishes.spread.entry(before.agent.clone()).or_default();
-        for count in [on_agent, self.in_zone.entry(pool.1.clone()).or_default()] {
+        let in_zone = self.in_zone.get_mut().map(|it| it.entry(pool.1.clone()).or_default());
+        for count in [on_agent].into_iter().chain(in_zone) {
             *count = count.saturating_add(1);
         }
         let after = offers.of(&before.agent).expect("it was just chosen");

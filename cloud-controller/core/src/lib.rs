@@ -147,7 +147,7 @@ impl Controller {
     ) -> Result<AgentId, NoRoom> {
         self.offers.expire(now);
         let wishes = Wishes { ours_only: true, ..Wishes::default() };
-        let mut choice = Choice::new(&self.offers, needs, wishes, refused);
+        let mut choice = Choice::new(needs, wishes, refused);
         choice.best(&self.offers).map(|chosen| chosen.id.clone())
     }
 }

@@ -73,7 +73,7 @@ impl Controller {
         };
         let ticket = |index| Ticket { app: app.id.clone(), version: version.clone(), index };
         let (needs, none_refused) = (app.needs(release), BTreeMap::new());
-        let mut choice = Choice::new(&self.offers, &needs, wishes, &none_refused);
+        let mut choice = Choice::new(&needs, wishes, &none_refused);
         let (mut chosen, mut left_over) = (Vec::new(), None);
         for (position, &index) in indices.iter().enumerate() {
             if let Some(placing) = self.placing.get_mut(&ticket(index)) {
@@ -116,7 +116,7 @@ impl Controller {
         let mut wishes = job.wishes.lock().expect("nothing panics with this held");
         wishes.spread.entry(refuser.clone()).and_modify(|count| *count = count.saturating_sub(1));
         let taken = std::mem::take(&mut *wishes);
-        let mut choice = Choice::new(&self.offers, &job.needs, taken, &job.refused);
+        let mut choice = Choice::new(&job.needs, taken, &job.refused);
         let chosen = choice.take(&mut self.offers);
         *wishes = choice.into_wishes();
         chosen

@@ -133,9 +133,9 @@ impl Planner {
         let mut wishes = Wishes { spread: app.spread.clone(), ..Wishes::default() };
         *wishes.spread.get_mut(from)? -= 1;
         let refused = BTreeMap::from([(from.clone(), Refusal::MovingAway)]);
-        let mut choice = Choice::new(&self.offers, &app.needs, wishes, &refused);
+        let mut choice = Choice::new(&app.needs, wishes, &refused);
         let to = &choice.best(&self.offers).ok()?.id;
-        let (spread, zones) = choice.spread();
+        let (spread, zones) = choice.spread(&self.offers);
         let (in_zone, on_agent, total) = self.crowding(spread, zones, from)?;
         let there = self.crowding(spread, zones, to)?;
         let is_better = there < (in_zone, on_agent, total.saturating_sub(1));

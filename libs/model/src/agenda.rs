@@ -18,12 +18,13 @@ impl<K, R> Default for Agenda<K, R> {
 impl<K: Ord + Clone, R: Ord + Copy> Agenda<K, R> {
     /// Replaces the key's entry. `None` removes it.
     pub fn set(&mut self, key: &K, rank: Option<R>) {
-        if let Some(old) = self.ranks.remove(key) {
-            self.order.remove(&(old, key.clone()));
-        }
-        if let Some(rank) = rank {
-            self.ranks.insert(key.clone(), rank);
-            self.order.insert((rank, key.clone()));
+        let old = match rank {
+            Some(rank) => self.ranks.insert(key.clone(), rank),
+            None => self.ranks.remove(key),
+        };
+        if old != rank {
+            old.map(|old| self.order.remove(&(old, key.clone())));
+            self.order.extend(rank.map(|rank| (rank, key.clone())));
         }
     }
 

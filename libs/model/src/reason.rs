@@ -66,13 +66,15 @@ impl StartReason {
         )
     }
 
+    /// It is for what a user has made of the app, and mends nothing.
+    pub fn follows_a_change(&self) -> bool {
+        use StartReason::*;
+        matches!(self, NewRelease { .. } | Reverted { .. } | AppStarted | ScaledUp)
+    }
+
     /// Nobody asked for it, so a pause holds it back.
     pub fn is_healing(&self) -> bool {
-        use StartReason::*;
-        !matches!(
-            self,
-            NewRelease { .. } | Reverted { .. } | AppStarted | ScaledUp | Retried | Evacuation
-        )
+        !self.follows_a_change() && !matches!(self, Self::Retried | Self::Evacuation)
     }
 }
 

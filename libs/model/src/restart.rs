@@ -249,6 +249,8 @@ impl Tier {
         };
         let restarted_at = restart_at.unwrap_or(now);
         let (instance, agent) = (ending.instance.clone(), ending.agent.cloned());
+        // Most indices crash once, and a first push would make room for four.
+        history.entries.reserve_exact(history.entries.is_empty().into());
         history.entries.push(Entry { instance, agent, failed_at: now, restarted_at, delay });
         if history.entries.len() > ENTRIES_KEPT && !matches!(self.memory, Memory::Sliding(Some(_)))
         {

@@ -1,11 +1,7 @@
 //! From the event log: each end of an instance, and what followed until its index had recovered.
 
 use upkeep_api::Restart;
-use upkeep_model::{
-    Event, Exit, Happening, Next, Span,
-    StartReason::{self, AppStarted, NewRelease, Reverted, ScaledUp},
-    Time,
-};
+use upkeep_model::{Event, Exit, Happening, Next, Span, StartReason, Time};
 
 pub fn chains(events: &[Event]) -> Vec<Restart> {
     (0..events.len())
@@ -27,10 +23,7 @@ fn chain(earlier: &[Event], end: &Event, later: &[Event]) -> Option<Restart> {
     let mut has_started = false;
     for event in sequel.take_while(|event| opening(event).is_none()) {
         match event.what {
-            // What a change of the app starts is no recovery from this.
-            Happening::Starting {
-                why: NewRelease { .. } | Reverted { .. } | AppStarted | ScaledUp,
-            } if !has_started => break,
+            Happening::Starting { ref why } if why.follows_a_change() && !has_started => break,
             Happening::Starting { .. } if !std::mem::replace(&mut has_started, true) => {
                 restart.next_attempt = Some(event.at.timestamp());
             }
@@ -108,9 +101,10 @@ mod tests {
             exit: Exit::Code { code: 1 },
             next: Next::Restart { crashes: 3, after: Span::secs(1) },
         };
-        for (why, is_recovered) in
-            [(StartReason::Crashed { crashes: 3 }, true), (NewRelease { release: 2 }, false)]
-        {
+        for (why, is_recovered) in [
+            (StartReason::Crashed { crashes: 3 }, true),
+            (StartReason::NewRelease { release: 2 }, false),
+        ] {
             let story = [
                 crashed.clone(),
                 Happening::Starting { why },
