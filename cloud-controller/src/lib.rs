@@ -6,6 +6,7 @@ mod dispatch;
 mod error;
 mod http;
 mod notifier;
+mod offload;
 mod operations;
 mod packages;
 mod passwords;
@@ -133,9 +134,8 @@ async fn watch_database(
 ) {
     loop {
         tokio::time::sleep(DATABASE_CHECK_PERIOD).await;
-        let read = || operations.store.cluster_id_and_last_event();
-        let (cluster, last) = health.persist("database", read).await;
-        last_event.send_replace(last);
-        operations.controller().step(clock::now(), Input::Cluster(cluster));
+        let cluster = health.persist("database", || operations.store.cluster()).await;
+        last_event.send_replace(cluster.last_event);
+        operations.controller().step(clock::now(), Input::Cluster(cluster.id));
     }
 }

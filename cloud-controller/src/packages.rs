@@ -29,6 +29,7 @@ use upkeep_package::{Hasher, Limits, apply_patch, verify};
 use crate::{
     Args,
     error::{Error, Result},
+    offload::offload,
 };
 
 const S3_TIMEOUT: Duration = Duration::from_secs(600);
@@ -110,7 +111,7 @@ impl Packages {
     /// What a patch makes of its base, unchecked.
     pub async fn assemble(&self, patch: File, base: Option<File>) -> Result<File> {
         let (base, out) = (base.map_or_else(|| self.unnamed_file(), Ok)?, self.unnamed_file()?);
-        blocking(move || {
+        offload(move || {
             let buffered = io::BufWriter::with_capacity(BUFFER_BYTES, &out);
             apply_patch(from_start(&patch), base, buffered, MAX_UPLOAD_BYTES)?;
             Ok(out)
@@ -121,7 +122,7 @@ impl Packages {
     /// The files of a zip as a package, unchecked.
     pub async fn convert_zip(&self, zip: File) -> Result<File> {
         let out = self.unnamed_file()?;
-        blocking(move || from_zip::convert(zip, &out).map(|()| out)).await
+        offload(move || from_zip::convert(zip, &out).map(|()| out)).await
     }
 
     /// Keeps nothing unless the whole is a package that an agent would unpack.
@@ -134,8 +135,8 @@ impl Packages {
         let another = || file.try_clone().map_err(unavailable);
         let (to_hash, to_verify) = (another()?, another()?);
         let ((package, bytes), parts) = tokio::try_join!(
-            blocking(move || identify(&to_hash)),
-            blocking(move || Ok(verify(from_start(&to_verify), Limits::DEFAULT)?.1.to_string())),
+            offload(move || identify(&to_hash)),
+            offload(move || Ok(verify(from_start(&to_verify), Limits::DEFAULT)?.1.to_string())),
         )?;
         reserve(package.sha256.clone()).await?;
         let location = location(&package.sha256);
@@ -241,12 +242,6 @@ fn identify(file: &File) -> Result<(Package, u64)> {
         sha1: digests.sha1.parse().map_err(unavailable)?,
     };
     Ok((package, bytes))
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(unavailable)?
 }
 
 /// A reader with a position of its own, which the clones of a file do not have.

@@ -66,12 +66,12 @@ impl Reader {
 
     /// Never returns if the database is another cluster's, so that none of its rows is believed.
     async fn read_settings(&self) {
-        let (cluster, paused) = self.health.persist(PART, || self.store.settings()).await;
-        if cluster != self.cluster {
+        let cluster = self.health.persist(PART, || self.store.cluster()).await;
+        if cluster.id != self.cluster {
             self.replaced.cancel();
             return std::future::pending().await;
         }
-        self.tell(Input::Paused(paused)).await;
+        self.tell(Input::Paused(cluster.is_paused)).await;
     }
 
     async fn read(&self, mut ids: BTreeSet<AppId>) {

@@ -37,6 +37,8 @@ async fn a_route_has_one_holder_unless_it_is_shared_and_routers_hear_of_each_cha
             {"route": "shop.localhost", "apps": ["shop"], "ready": 2},
         ])
     );
+    let page: Value = cluster.get("/routes?limit=1").await;
+    assert_eq!(page, json!([{"route": "news.localhost", "apps": ["blog", "shop"], "ready": 3}]));
     let page: Value = cluster.get("/routes?after=news.localhost&limit=1").await;
     assert_eq!(page, json!([{"route": "news.localhost/today", "apps": ["news"], "ready": 1}]));
     assert_eq!(pids(&cluster.settled("shop", &[]).await), pids(&before));

@@ -1,6 +1,6 @@
 //! How much one user's apps may take together.
 
-use std::fmt;
+use std::{fmt, ops::Add};
 
 use upkeep_model::{App, AppState, Release};
 
@@ -44,12 +44,7 @@ impl Share {
     }
 
     pub fn total<'a>(apps: impl IntoIterator<Item = &'a App>) -> Share {
-        apps.into_iter().map(Share::of).fold(Share::default(), |sum, one| Share {
-            apps: sum.apps + one.apps,
-            routes: sum.routes + one.routes,
-            megabytes: sum.megabytes + one.megabytes,
-            unlimited: sum.unlimited + one.unlimited,
-        })
+        apps.into_iter().map(Share::of).fold(Share::default(), Add::add)
     }
 
     pub fn exceeds(self, other: Share) -> bool {
@@ -77,6 +72,19 @@ impl Share {
         } else {
             return Ok(());
         })
+    }
+}
+
+impl Add for Share {
+    type Output = Share;
+
+    fn add(self, other: Share) -> Share {
+        Share {
+            apps: self.apps + other.apps,
+            routes: self.routes + other.routes,
+            megabytes: self.megabytes + other.megabytes,
+            unlimited: self.unlimited + other.unlimited,
+        }
     }
 }
 

@@ -9,7 +9,10 @@ use upkeep_protocol::{Departures, Drain, DrainProgress, Message, ToAgent};
 use upkeep_store::Page;
 
 use super::{Admin, Operations, QUERY_TIMEOUT};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    offload::{decode_readable, offload},
+};
 
 const APPS_PER_PAGE: u32 = 1000;
 
@@ -69,8 +72,7 @@ impl Admin {
             return Err(Error::Refused(format!("an earlier rebalance is still moving {moving}")));
         }
         offers.retain(|offer| !standing.foreign_agents.contains(&offer.id));
-        let planned = tokio::task::spawn_blocking(|| rebalance::plan(offers, apps)).await;
-        let mut moves = planned.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let mut moves = offload(|| Ok(rebalance::plan(offers, apps))).await?;
         let (is_partial, mut unreachable) = (moves.len() == rebalance::MAX_MOVES, Vec::new());
         if !request.dry_run && !moves.is_empty() {
             let event = self.event(format!("{} told to move", count(moves.len(), "instance")));
@@ -143,11 +145,17 @@ impl Operations {
             |after| self.store.apps(&self.args.partition, Page { after, limit: APPS_PER_PAGE });
         let (mut movable, mut started, mut rows) = (Vec::new(), 0, read(0).await?);
         while let Some(after) = rows.last().map(|row| row.id) {
-            let mut apps = Vec::from_iter(rows.into_iter().filter_map(|row| row.decode().ok()));
-            started += apps.iter().filter(|app| app.state == AppState::Started).count();
-            apps.retain(Movable::may_be);
-            let (next, views) = tokio::join!(read(after), self.views(&apps));
-            movable.extend(apps.iter().zip(views?).filter_map(|(app, it)| Movable::of(app, &it)));
+            let examine = async {
+                let mut apps = decode_readable(rows).await?;
+                started += apps.iter().filter(|app| app.state == AppState::Started).count();
+                apps.retain(Movable::may_be);
+                let views = self.views(&apps).await?;
+                let of = |(app, view)| Movable::of(&app, &view);
+                offload(move || Ok(Vec::from_iter(apps.into_iter().zip(views).filter_map(of))))
+                    .await
+            };
+            let (next, found) = tokio::join!(read(after), examine);
+            movable.extend(found?);
             rows = next?;
         }
         let others = (started - movable.len()) as u32;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Range};
 
 use futures_util::future::join_all;
 use upkeep_api::{self as api, LogQuery, Logs};
-use upkeep_model::{AgentId, App, Index, spec::AppName};
+use upkeep_model::{AgentId, Index, spec::AppName};
 use upkeep_protocol::{AppView, FleetQuery, Query, Residents, SlotView};
 use upkeep_store::Search;
 
@@ -12,7 +12,7 @@ use super::{
     Admin, Operations, User,
     views::{event, slot, summary},
 };
-use crate::error::Result;
+use crate::{error::Result, offload::decode_all};
 
 /// Enough events to name the last few instances of an index.
 const EVENTS_FOR_LOGS: u32 = 12;
@@ -31,9 +31,7 @@ impl User {
     pub async fn search(&self, part: &str, from: &str, limit: u32) -> Result<Vec<api::App>> {
         let Operations { store, args, .. } = &*self.operations;
         let search = Search { partition: &args.partition, owner: self.scope(), part, from, limit };
-        let rows = store.search_apps(search).await?.into_iter().map(|row| row.decode());
-        let apps = rows.collect::<std::result::Result<Vec<App>, _>>();
-        let apps = apps.map_err(upkeep_store::Error::from)?;
+        let apps = decode_all(store.search_apps(search).await?).await?;
         let mut tallies = self.operations.tallies(&apps).await.into_iter();
         Ok(apps.iter().map(|app| summary(app, tallies.next())).collect())
     }

@@ -19,7 +19,10 @@ use upkeep_store::RosterState;
 
 use self::trial::Trial;
 use super::{Admin, Operations, User};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    offload::{decode_all, offload},
+};
 
 const MAX_PUSHES: usize = 100;
 const MAX_APPS: usize = 10_000;
@@ -83,11 +86,11 @@ async fn play<T: Send + 'static>(
     turn: SemaphorePermit<'static>,
     plan: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
 ) -> Result<T> {
-    let played = tokio::task::spawn_blocking(move || {
+    offload(move || {
         let (_turn, began) = (turn, Instant::now());
-        plan(&|| began.elapsed() > TIME_ALLOWED)
-    });
-    played.await.map_err(|error| Error::Unavailable(error.to_string()))
+        Ok(plan(&|| began.elapsed() > TIME_ALLOWED))
+    })
+    .await
 }
 
 fn require_few_instances(apps: &[App]) -> Result<()> {
@@ -190,9 +193,7 @@ impl Operations {
         }
         let mut apps = Vec::new();
         for ids in ids.chunks(APPS_PER_READ) {
-            for row in self.store.apps_by_id(ids).await? {
-                apps.push(row.decode().map_err(upkeep_store::Error::from)?);
-            }
+            apps.extend(decode_all(self.store.apps_by_id(ids).await?).await?);
         }
         Ok(apps)
     }

@@ -1,10 +1,14 @@
 //! A quota goes by an app's owner, whoever makes the change.
 
+use upkeep_api::AppQuery;
 use upkeep_controller_core::quota::Share;
-use upkeep_store::AppEdit;
+use upkeep_store::{AppEdit, Page};
 
 use super::{Operations, User};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    offload::decode_all,
+};
 
 impl User {
     /// An admin has none.
@@ -13,7 +17,14 @@ impl User {
     }
 
     pub async fn usage(&self) -> Result<Share> {
-        Ok(Share::total(&self.operations.store.apps_owned_by(&self.name).await?))
+        let (mut used, mut page) =
+            (Share::default(), Page { after: 0, limit: AppQuery::MAX_LIMIT });
+        loop {
+            let rows = self.operations.store.apps_owned_by(&self.name, page).await?;
+            let Some(last) = rows.last() else { return Ok(used) };
+            page.after = last.id;
+            used = used + Share::total(&decode_all(rows).await?);
+        }
     }
 }
 

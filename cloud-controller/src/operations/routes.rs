@@ -108,9 +108,9 @@ impl Operations {
 
     pub async fn look_up(&self, Lookup { after }: Lookup) -> Result<Directory> {
         let page = Page { after, limit: LOOKUP_ROWS };
-        let (cluster, apps) = tokio::try_join!(self.store.cluster_id(), self.store.listings(page))?;
+        let (cluster, apps) = tokio::try_join!(self.store.cluster(), self.store.listings(page))?;
         let has_more = apps.len() == LOOKUP_ROWS as usize;
-        Ok(directory::page(cluster, apps, has_more))
+        Ok(directory::page(cluster.id, apps, has_more))
     }
 
     pub async fn put_to_sleep(&self, id: &AppId, generation: u64) -> Result<()> {

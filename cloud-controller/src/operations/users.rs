@@ -2,7 +2,6 @@
 
 use upkeep_api::{Account, NewAccount};
 use upkeep_controller_core::edit::Edit;
-use upkeep_model::App;
 use upkeep_store::{OPERATOR, StoredUser};
 
 use super::{Admin, Operations, User, changed, tokens::new_secret};
@@ -74,8 +73,9 @@ impl Admin {
         Ok(self.operations.store.users().await?.into_iter().map(account).collect())
     }
 
-    pub async fn apps_of(&self, user: &Account) -> Result<Vec<App>> {
-        Ok(self.operations.store.apps_owned_by(&user.name).await?)
+    /// Each app's owner, name and state.
+    pub async fn ownerships(&self) -> Result<Vec<(String, String, String)>> {
+        Ok(self.operations.store.ownerships().await?)
     }
 
     pub async fn add_user(&self, new: NewAccount) -> Result<Account> {

@@ -10,7 +10,10 @@ use upkeep_protocol::{Advertisement, AppView, Query, RejectionRecord, SlotView, 
 use upkeep_store::{EventFilter, Page, RosterState, StoredEvent};
 
 use super::{Admin, Operations, User};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    offload::decode_all,
+};
 
 const USUAL_EVENTS: u32 = 100;
 const MAX_EVENTS: u32 = 10_000;
@@ -69,12 +72,7 @@ impl User {
         let Operations { store, args, .. } = &*self.operations;
         let limit = query.limit.unwrap_or(u32::MAX).min(api::AppQuery::MAX_LIMIT);
         let page = Page { after: query.after.unwrap_or(0), limit };
-        let rows = store.apps_of(owner, &args.partition, page).await?.into_iter();
-        let decode =
-            || rows.map(|row| Ok(row.decode().map_err(upkeep_store::Error::from)?)).collect();
-        // Starts wait while this thread is busy.
-        let decoded = tokio::task::spawn_blocking(decode).await;
-        decoded.map_err(|error| Error::Unavailable(error.to_string()))?
+        decode_all(store.apps_of(owner, &args.partition, page).await?).await
     }
 
     pub async fn app(&self, name: &AppName) -> Result<api::AppDetail> {

@@ -55,6 +55,13 @@ pub const ADVICE: &str = "check that Postgres runs there and accepts this host i
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+pub struct Cluster {
+    pub id: ClusterId,
+    pub last_event: i64,
+    /// An operator has paused all healing.
+    pub is_paused: bool,
+}
+
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
@@ -94,7 +101,7 @@ impl Store {
         // During an upgrade, an older daemon may restart after a newer one has migrated.
         migrator.set_ignore_missing(true).run_direct(None, &mut connection, false).await?;
         sqlx::Connection::close(connection).await?;
-        self.cluster_id().await
+        Ok(self.cluster().await?.id)
     }
 
     /// Says whether the database can be used, and how, without changing it.
@@ -108,21 +115,10 @@ impl Store {
         Ok(query.fetch_one(&mut connection).await?)
     }
 
-    pub async fn cluster_id(&self) -> Result<ClusterId> {
-        parse(sqlx::query_scalar("SELECT id FROM cluster").fetch_one(&self.pool).await?)
-    }
-
-    pub async fn cluster_id_and_last_event(&self) -> Result<(ClusterId, i64)> {
-        let (id, last) =
-            sqlx::query_as("SELECT id, last_event FROM cluster").fetch_one(&self.pool).await?;
-        Ok((parse(id)?, last))
-    }
-
-    /// The cluster's id, and whether all healing is paused.
-    pub async fn settings(&self) -> Result<(ClusterId, bool)> {
-        let (id, paused) =
-            sqlx::query_as("SELECT id, paused FROM cluster").fetch_one(&self.pool).await?;
-        Ok((parse(id)?, paused))
+    pub async fn cluster(&self) -> Result<Cluster> {
+        let query = sqlx::query_as("SELECT id, last_event, paused FROM cluster");
+        let (id, last_event, is_paused) = query.fetch_one(&self.pool).await?;
+        Ok(Cluster { id: parse(id)?, last_event, is_paused })
     }
 
     pub async fn set_paused(&self, paused: bool, event: &Event) -> Result<()> {

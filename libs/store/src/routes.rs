@@ -34,13 +34,14 @@ impl Store {
     /// The first `limit` routes that sort after `after`, each with its apps and their partitions.
     pub async fn routes(&self, owner: Option<&str>, after: &str, limit: u32) -> Result<Vec<Held>> {
         let query = sqlx::query_as::<_, (String, i64, String, String)>(
-            r#"SELECT route, id, name, partition FROM (
-                   SELECT route, id, name, partition,
-                          dense_rank() OVER (ORDER BY route COLLATE "C") AS place
-                   FROM apps, unnest(routes) AS route
-                   WHERE state <> 'DELETED' AND route COLLATE "C" > $1
-                     AND ($3::text IS NULL OR owner_id = (SELECT id FROM users WHERE users.name = $3))
-               ) AS held WHERE place <= $2 ORDER BY place, name"#,
+            "WITH visible AS NOT MATERIALIZED (
+                 SELECT route, id, name, partition FROM held_routes JOIN apps ON id = app_id
+                 WHERE route > $1
+                   AND ($3::text IS NULL OR owner_id = (SELECT id FROM users WHERE users.name = $3)))
+             SELECT * FROM visible WHERE route <= (
+                 SELECT max(route) FROM (
+                     SELECT DISTINCT route FROM visible ORDER BY route LIMIT $2) AS page)
+             ORDER BY route, name",
         );
         let rows =
             query.bind(after).bind(i64::from(limit)).bind(owner).fetch_all(&self.pool).await?;
@@ -83,9 +84,8 @@ impl AppEdit {
         lock.bind(routes).execute(&mut *self.transaction).await?;
         // A statement of its own, to see what the edit that it waited for has written.
         let query = sqlx::query_as::<_, (String, String)>(
-            "SELECT route, name FROM apps, unnest(routes) AS route
-             WHERE routes && $1 AND route = ANY($1) AND state <> 'DELETED' AND id <> $2
-             ORDER BY route, name LIMIT 1",
+            "SELECT route, name FROM held_routes JOIN apps ON id = app_id
+             WHERE route = ANY($1) AND id <> $2 ORDER BY route, name LIMIT 1",
         );
         let query = query.bind(routes).bind(self.app.id.row());
         let holder = query.fetch_optional(&mut *self.transaction).await?;
@@ -98,9 +98,8 @@ impl AppEdit {
         let query = sqlx::query_scalar(
             "SELECT wanted FROM users, unnest($1::text[]) AS wanted
              WHERE users.name = $2 AND NOT admin AND EXISTS (
-                 SELECT FROM apps, unnest(routes) AS route
-                 WHERE owner_id <> users.id AND state <> 'DELETED'
-                   AND split_part(route, '/', 1) = split_part(wanted, '/', 1))
+                 SELECT FROM held_routes JOIN apps ON apps.id = app_id
+                 WHERE owner_id <> users.id AND split_part(route, '/', 1) = split_part(wanted, '/', 1))
              LIMIT 1",
         );
         let query = query.bind(routes).bind(&*self.app.owner);

@@ -3,7 +3,7 @@
 use upkeep_model::{App, Event, Span, spec::AppName};
 
 use crate::{
-    AppEdit, AppRow, Result, Store, apps::select_apps, events, parse, secrets::bound_apps,
+    AppEdit, AppRow, Page, Result, Store, apps::select_apps, events, parse, secrets::bound_apps,
     tokens::hash,
 };
 
@@ -123,8 +123,17 @@ impl Store {
     }
 
     /// In every partition.
-    pub async fn apps_owned_by(&self, user: &str) -> Result<Vec<App>> {
-        owned_by(&self.pool, user).await
+    pub async fn apps_owned_by(&self, user: &str, page: Page) -> Result<Vec<AppRow>> {
+        owned_by(&self.pool, user, page).await
+    }
+
+    /// The owner, name and state of every app, in the order of their names.
+    pub async fn ownerships(&self) -> Result<Vec<(String, String, String)>> {
+        let query = sqlx::query_as(
+            "SELECT users.name, apps.name, state FROM apps JOIN users ON users.id = owner_id
+             WHERE state <> 'DELETED' ORDER BY apps.name",
+        );
+        Ok(query.fetch_all(&self.pool).await?)
     }
 }
 
@@ -136,15 +145,20 @@ impl AppEdit {
         if lock.bind(&*self.app.owner).fetch_optional(&mut *self.transaction).await?.is_none() {
             return Ok(None);
         }
-        let mut apps = owned_by(&mut *self.transaction, &self.app.owner).await?;
-        apps.retain(|other| other.id != self.app.id);
-        Ok(Some(apps))
+        let all = Page { after: 0, limit: u32::MAX };
+        let rows = owned_by(&mut *self.transaction, &self.app.owner, all).await?;
+        let others = rows.into_iter().filter(|row| row.id != self.id);
+        others.map(|row| Ok(row.decode()?)).collect::<Result<_>>().map(Some)
     }
 }
 
-async fn owned_by(database: impl sqlx::PgExecutor<'_>, user: &str) -> Result<Vec<App>> {
-    let query = sqlx::query_as::<_, AppRow>(select_apps!(
-        "WHERE users.name = $1 AND state <> 'DELETED' ORDER BY apps.name"
+async fn owned_by(
+    database: impl sqlx::PgExecutor<'_>,
+    user: &str,
+    page: Page,
+) -> Result<Vec<AppRow>> {
+    let query = sqlx::query_as(select_apps!(
+        "WHERE users.name = $1 AND state <> 'DELETED' AND apps.id > $2 ORDER BY apps.id LIMIT $3"
     ));
-    query.bind(user).fetch_all(database).await?.into_iter().map(|row| Ok(row.decode()?)).collect()
+    Ok(query.bind(user).bind(page.after).bind(i64::from(page.limit)).fetch_all(database).await?)
 }

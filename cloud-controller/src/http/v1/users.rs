@@ -1,6 +1,6 @@
 //! `/users`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Json,
@@ -11,7 +11,7 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use upkeep_api::NewAccount;
+use upkeep_api::{Account, NewAccount};
 
 use super::{LoggedIn, Result, Routes, parse};
 use crate::operations::Operations;
@@ -58,13 +58,15 @@ async fn add(
 }
 
 async fn list(LoggedIn(user): LoggedIn) -> Result<Json<Vec<Value>>> {
-    let (admin, mut users) = (user.into_admin()?, Vec::new());
-    for user in admin.users().await? {
-        let apps = admin.apps_of(&user).await?.into_iter();
-        let apps = Vec::from_iter(apps.map(|app| json!({"name": app.name, "state": app.state})));
-        users.push(json!({"email": user.name, "admin": user.admin, "apps": apps}));
+    let (admin, mut apps) = (user.into_admin()?, HashMap::<_, Vec<_>>::new());
+    for (owner, name, state) in admin.ownerships().await? {
+        apps.entry(owner).or_default().push(json!({"name": name, "state": state}));
     }
-    Ok(Json(users))
+    let show = |user: Account| {
+        let apps = apps.remove(&user.name).unwrap_or_default();
+        json!({"email": user.name, "admin": user.admin, "apps": apps})
+    };
+    Ok(Json(admin.users().await?.into_iter().map(show).collect()))
 }
 
 async fn read(LoggedIn(user): LoggedIn, Path(email): Path<String>) -> Result<Json<Value>> {
