@@ -57,7 +57,7 @@ def answers(upkeep: Upkeep, _rounds: int) -> Samples:
     rig.clone("failing", apps=FAILING_APPS)
     rig.database.reserve_events(EVENTS)
     with rig.running(events_kept=2 * EVENTS):
-        make_history(rig)
+        make_history(rig, EVENTS)
         with rig.churning():
             time.sleep(WINDOW)
         alone = rig.fleet.timings()
@@ -72,15 +72,15 @@ def answers(upkeep: Upkeep, _rounds: int) -> Samples:
         return samples | rig.audit(failing=FAILING_APPS * PER_APP)
 
 
-def make_history(rig: Rig) -> None:
+def make_history(rig: Rig, events: int) -> None:
     """Brings about real trouble, and fills the past with copies of the events that it causes."""
     source = ["--path", str(rig.upkeep.workload.package), "--command", "true"]
     rig.upkeep.cli("push", "too-large", *source, "--memory", "900G", "--no-route", "--no-wait")
     rig.fleet.break_apps(rig.database.app_ids("failing"))
     with rig.churning():
         time.sleep(10)
-    rig.database.backfill_events(EVENTS, noisy="failing-1")
-    rig.wait_until_counted(SHAPE.instances - FAILING_APPS * PER_APP)
+    rig.database.backfill_events(events, noisy="failing-1")
+    rig.wait_until_counted(rig.shape.instances - FAILING_APPS * PER_APP)
     rig.say(f"{rig.database.count_events():,} events")
 
 

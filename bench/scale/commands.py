@@ -29,6 +29,11 @@ ON_A_FLEET = [
     *("token create t-#", "token list", "token revoke t-#"),
     *("user add u#@example.com < a-long-password", "user list", "user delete u#@example.com --yes"),
 ]
+# Two thirds of the agents are silent.
+IN_AN_OUTAGE = [
+    *("status", "why", "why big-1", "agents"),
+    *("declare-dead simulated-0 --yes", "brake release silence --yes"),
+]
 # `real` is on three real agents. These wait for its processes, and its rollouts have no pauses.
 ON_REAL_AGENTS = [
     *("app real", "why real", "logs real", "run real -- true", "restart real --wait"),
@@ -40,8 +45,6 @@ ON_THIS_MACHINE = [
     "init {folder}-# --nats a.example --postgres b.example --api c.example",
 ]
 UNTIMED = {
-    "brake": "it needs an outage",
-    "declare-dead": "it needs an outage",
     **dict.fromkeys(
         ("dev", "health-manager", "cloud-controller", "router", "dea-agent"), "runs on"
     ),
@@ -55,6 +58,7 @@ def run(upkeep: Upkeep, command: str, /, **paths: object) -> None:
 
 
 def require_all_listed(upkeep: Upkeep) -> None:
-    listed = {each.split()[0] for each in (*ON_A_FLEET, *ON_REAL_AGENTS, *ON_THIS_MACHINE)}
+    lists = ON_A_FLEET, IN_AN_OUTAGE, ON_REAL_AGENTS, ON_THIS_MACHINE
+    listed = {each.split()[0] for commands in lists for each in commands}
     offered = set(re.findall(r"^  ([a-z][a-z-]*) ", upkeep.cli("--help"), re.MULTILINE))
     require(offered == listed | set(UNTIMED), f"not timed: {offered ^ (listed | set(UNTIMED))}")

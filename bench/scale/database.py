@@ -25,6 +25,26 @@ SELECT id, sha1 || '-1', revision, :instances FROM clones;
 ANALYZE apps, releases;
 """
 
+# Up to 3 routes, 40 variables and 9 releases that were called off, by a hash of the app's name.
+ASSORT_APPS = """
+CREATE TEMPORARY TABLE traits AS
+SELECT id, abs(hashtext(name) % 10) AS called_off,
+       ARRAY(SELECT name || '.' || md5(name || n) || '.example.org' || repeat('/api', n - 1)
+             FROM generate_series(1, 1 + abs(hashtext(name) % 3)) AS n) AS routes,
+       (SELECT jsonb_object_agg('SETTING_' || n, md5(name || n))
+        FROM generate_series(0, abs(hashtext(name) % 40)) AS n) AS env
+FROM apps WHERE name <> 'template';
+UPDATE apps SET routes = traits.routes, mapped = traits.routes, highest_release = 1 + called_off,
+                spec = spec || jsonb_build_object('env', env)
+FROM traits WHERE traits.id = apps.id;
+UPDATE releases SET definition = jsonb_set(definition, '{processes,0,env}', env)
+FROM traits WHERE id = app_id;
+INSERT INTO releases (app_id, number, definition)
+SELECT app_id, 1 + n, definition
+FROM releases JOIN traits ON id = app_id, generate_series(1, called_off) AS n;
+VACUUM ANALYZE;
+"""
+
 RESERVE_EVENTS = "DELETE FROM events; UPDATE cluster SET last_event = :events"
 
 # A month of copies of the events that this cluster has really recorded, in their order and so in
@@ -36,7 +56,8 @@ WITH samples AS MATERIALIZED (
 ), clones AS MATERIALIZED (
     SELECT row_number() OVER (ORDER BY md5(name)) - 1 AS position, id::text, name,
            to_jsonb((definition #>> '{processes,0,source,package,sha1}') || '-1') AS version
-    FROM apps JOIN releases ON app_id = id WHERE (apps.spec ->> 'instances')::integer > 0
+    FROM apps JOIN releases ON (app_id, number) = (id, release)
+    WHERE (apps.spec ->> 'instances')::integer > 0
 ), plan AS (
     SELECT n, n % (SELECT count(*) FROM samples) AS sample,
            CASE WHEN n / 10 % 5 = 0 THEN (SELECT position FROM clones WHERE name = :'noisy')
@@ -62,6 +83,9 @@ class Database:
         """Adds `prefix-1` and so on, and gives their lines for the generator."""
         sizes = {"apps": apps, "instances": instances}
         return self._run(CLONE_APPS, template=template, prefix=prefix, **sizes)
+
+    def assort_apps(self) -> None:
+        self._run(ASSORT_APPS)
 
     def reserve_events(self, events: int) -> None:
         """Leaves that many ids free before all later events."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.request import Request, urlopen
 
 from systems.upkeep import Upkeep
 from waiting import require
@@ -28,15 +29,19 @@ ON_A_FLEET = [
     *('POST /plan/loss {"agents": ["simulated-#"]}', "GET /agents/simulated-#/departures"),
     *("POST /pause", "POST /resume"),
 ]
-# These need a package or a real agent, and are timed as the command that is little more than them.
+# What `vmc` reads. Its changes are the same operations as those above.
+OF_VMC = [
+    *("/info", "/info/runtimes", "/services", "/users", "/apps", "/apps/app-1"),
+    *(f"/apps/{app}/{part}" for app in ("app-1", "big-1") for part in ("instances", "crashes")),
+]
+# These need a package, a real agent or an outage, and are timed as the commands that call them.
 THROUGH_A_COMMAND = [
     *("POST /packages", "GET /packages/SHA", "GET /apps/real/upload", "POST /apps/real/upload"),
     *(f"POST /apps/real/{verb}" for verb in ("stage", "run", "promote", "rollback")),
     *("POST /agents/agent-1/drain", "POST /agents/agent-1/undrain", "POST /plan/push"),
+    *("POST /brakes/silence/release", "POST /agents/agent-1/declare-dead"),
 ]
 UNTIMED = {
-    "POST /brakes/silence/release": "it needs an outage",
-    "POST /agents/agent-1/declare-dead": "it needs an outage",
     "POST /notifications/test": "its time is the webhook's",
     "GET /secret-sets/ID": "only agents may call it",
 }
@@ -45,6 +50,12 @@ UNTIMED = {
 def call(upkeep: Upkeep, request: str) -> None:
     method, path, body = [*request.split(" ", 2), ""][:3]
     upkeep.call(method, path, body.encode())
+
+
+def call_vmc(upkeep: Upkeep, path: str) -> None:
+    login = {"Authorization": upkeep.info["token"]}
+    with urlopen(Request(upkeep.info["api_url"] + path, headers=login), timeout=60) as response:
+        response.read()
 
 
 def require_all_listed(upkeep: Upkeep) -> None:

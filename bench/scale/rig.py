@@ -42,6 +42,7 @@ class Shape:
     is_baseline: bool = False
     pulse: int = 1
     timeout: int = 5
+    zones: int = 0
 
     @property
     def agents(self) -> int:
@@ -75,15 +76,21 @@ class Rig:
         self._apps += self.database.clone("template", prefix, apps, instances)
         self._unassigned -= apps * instances
 
+    def fill(self) -> None:
+        """Makes up the rest with ordinary apps."""
+        self.clone("app", self._unassigned // PER_APP)
+
     @contextmanager
     def running(self, **manager_settings: object) -> Iterator[None]:
         shape = self.shape
-        self.clone("app", self._unassigned // PER_APP)
+        if self._unassigned:
+            self.fill()
         apps = self.upkeep.directory / "apps"
         apps.write_text("\n".join(self._apps))
         flags = [f"--apps={apps}", f"--cluster={self.database.cluster_id()}"]
         flags += [f"--agents={shape.agents}", f"--pulse={shape.pulse}s"]
         flags += ["--baseline"] * shape.is_baseline
+        flags += [f"--zones={shape.zones}"] * bool(shape.zones)
         with generating(self.upkeep.info["nats_url"], flags) as self.fleet:
             began = time.monotonic()
             self.upkeep.revive(MANAGER, agent_timeout=f"{shape.timeout}s", **manager_settings)

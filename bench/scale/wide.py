@@ -12,11 +12,15 @@ from threading import Timer
 
 from report import Measure, Samples
 from scale import commands, endpoints
+from scale.answers import FAILING_APPS, make_history
 from scale.rig import CONTROLLER, MANAGER, Rig, Shape, another
 from systems.upkeep import Upkeep
-from waiting import require
+from waiting import require, wait_for
 
 INSTANCES = 10_000, 100_000
+# Apps of each of these sizes have a tenth of the instances.
+APP_SIZES = 1, 2, 10, 50, 250
+EVENTS_EACH = 10
 REAL_INSTANCES = 20, 200
 APPS_IN_A_MANIFEST = 10, 100
 PACKAGE_BYTES = 10_000_000, 100_000_000
@@ -52,17 +56,29 @@ def wide(upkeep: Upkeep, _rounds: int) -> Samples:
 
 
 def on_a_fleet(cluster: Upkeep, size: int) -> Samples:
-    rig, label = Rig(cluster, Shape("instances", size)), f"{size:,} instances"
+    """Unlike the fleets that the manager is tuned on, no two of its apps are alike."""
+    rig, label = Rig(cluster, Shape("instances", size, zones=3)), f"{size:,} instances"
     rig.clone("big", apps=1, instances=size // 10)
+    rig.clone("failing", apps=FAILING_APPS)
+    for instances in APP_SIZES:
+        rig.clone(f"of-{instances}", apps=size // 10 // instances, instances=instances)
+    rig.fill()
+    rig.database.assort_apps()
+    rig.database.reserve_events(size * EVENTS_EACH)
     folder = shutil.copytree(cluster.workload.package, cluster.directory / "changed")
     (folder / "news").touch()
-    with rig.running(start_rate=size, start_burst=size):
+    with rig.running(start_rate=size, start_burst=size, events_kept=2 * size * EVENTS_EACH):
+        make_history(rig, size * EVENTS_EACH)
         run = partial(commands.run, cluster, folder=folder)
-        return (
+        samples = (
             in_rounds(label, commands.ON_A_FLEET, run)
             | in_rounds(label, endpoints.ON_A_FLEET, partial(endpoints.call, cluster))
+            | in_rounds(f"{label}, vmc", endpoints.OF_VMC, partial(endpoints.call_vmc, cluster))
             | status_pages(cluster, label, MANAGER, CONTROLLER)
         )
+        rig.fleet.silence(rig.shape.agents * 2 // 3)
+        wait_for("the brake", lambda: json.loads(cluster.call("GET", "/status"))["silent_agents"])
+        return samples | in_rounds(f"{label}, outage", commands.IN_AN_OUTAGE, run, ROUNDS[:1])
 
 
 def on_real_agents(cluster: Upkeep, size: int) -> Samples:

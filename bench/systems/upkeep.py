@@ -50,7 +50,7 @@ class Upkeep(Cluster, Proxy):
 
     def deploy(self, tag: str, instances: int, restart_at_once: bool = False) -> None:
         """The first two crashes of an index restart at once by default."""
-        self._push(tag, self.workload.package, self._spec(tag, instances))
+        self.deploy_with(tag, instances)
 
     def deploy_with(self, tag: str, instances: int, **settings: object) -> None:
         self._push(tag, self.workload.package, self._spec(tag, instances) | settings)

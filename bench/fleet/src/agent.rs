@@ -41,6 +41,7 @@ pub struct Agent {
     pub id: AgentId,
     /// `None` for a baseline DEA.
     cluster: Option<ClusterId>,
+    zone: Option<String>,
     stamp: Stamp,
     /// Crashed ones stay, as a real agent keeps them for an hour.
     pub instances: Vec<Instance>,
@@ -73,11 +74,12 @@ fn encode(entry: &Entry) -> Box<RawValue> {
 }
 
 impl Agent {
-    pub fn new(number: usize, cluster: Option<ClusterId>) -> Agent {
+    pub fn new(number: usize, cluster: Option<ClusterId>, zone: Option<String>) -> Agent {
         Agent {
             number,
             id: format!("{NAME_PREFIX}{number}").parse().expect("this is a valid id"),
             cluster,
+            zone,
             stamp: Stamp { run: 1, seq: 0 },
             instances: Vec::new(),
             epochs: BTreeMap::new(),
@@ -282,7 +284,7 @@ impl Agent {
                 instances,
                 max_instances: MAX_INSTANCES,
                 drivers: vec![Driver::Process],
-                zone: None,
+                zone: self.zone.clone(),
                 enforcement: None,
                 leaving: false,
                 drain: None,

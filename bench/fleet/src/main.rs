@@ -12,6 +12,7 @@ mod population;
 mod wire;
 
 use std::{
+    num::NonZeroUsize,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -43,6 +44,9 @@ pub struct Args {
     apps: PathBuf,
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     agents: u32,
+    /// Deal the agents out over this many zones
+    #[arg(long)]
+    zones: Option<NonZeroUsize>,
     /// Speak as Cloud Foundry's DEAs, with none of our fields and no pulse
     #[arg(long)]
     baseline: bool,

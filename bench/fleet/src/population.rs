@@ -23,8 +23,9 @@ pub fn scatter(args: &Args) -> anyhow::Result<Vec<Agent>> {
     jobs.shuffle(&mut StdRng::seed_from_u64(1));
 
     let cluster = (!args.baseline).then_some(&args.cluster);
-    let mut agents: Vec<_> =
-        (0..args.agents as usize).map(|number| Agent::new(number, cluster.cloned())).collect();
+    let zone = |number| args.zones.map(|zones| format!("zone-{}", number % zones));
+    let agent = |number| Agent::new(number, cluster.cloned(), zone(number));
+    let mut agents = Vec::from_iter((0..args.agents as usize).map(agent));
     for (job, number) in jobs.into_iter().zip((0..agents.len()).cycle()) {
         agents[number].adopt(job);
     }
