@@ -167,14 +167,18 @@ impl Backlog {
 
     fn take(&self) -> Batch {
         let Batch { fence, journal, messages } = &mut *self.lock();
-        let later = journal.events.split_off(journal.events.len().min(MAX_WRITTEN_AT_ONCE));
+        let events = match journal.events.len() {
+            ..=MAX_WRITTEN_AT_ONCE => std::mem::take(&mut journal.events),
+            // Not `split_off`, which would hold a long backlog twice.
+            _ => journal.events.drain(..MAX_WRITTEN_AT_ONCE).collect(),
+        };
         let taken = Journal {
             slots: std::iter::from_fn(|| journal.slots.pop_first())
                 .take(MAX_WRITTEN_AT_ONCE)
                 .collect(),
             claims: std::mem::take(&mut journal.claims),
             lost: std::mem::take(&mut journal.lost),
-            events: std::mem::replace(&mut journal.events, later),
+            events,
         };
         let messages = if journal.is_empty() { std::mem::take(messages) } else { Vec::new() };
         Batch { fence: fence.clone(), journal: taken, messages }
