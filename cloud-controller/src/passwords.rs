@@ -6,9 +6,12 @@ use argon2::{
     Argon2,
     password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
 };
-use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+use tokio::{sync::Semaphore, time::timeout};
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    offload::offload,
+};
 
 static TURNS: Semaphore = Semaphore::const_new(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -37,10 +40,10 @@ pub async fn matches(password: String, hash: Option<&str>) -> Result<bool> {
 async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let turn = timeout(LONGEST_WAIT, TURNS.acquire()).await;
     let turn = turn.map_err(|_| Error::Unavailable("too many logins at once: try again".into()))?;
-    let done = spawn_blocking(move || {
+    offload(move || {
         // Held here, because the work goes on if the client leaves.
         let _turn = turn;
-        work()
-    });
-    done.await.map_err(|error| Error::Unavailable(error.to_string()))
+        Ok(work())
+    })
+    .await
 }

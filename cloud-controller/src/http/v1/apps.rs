@@ -9,7 +9,7 @@ use axum::{
         HeaderMap, StatusCode,
         header::{CONTENT_TYPE, LOCATION},
     },
-    response::IntoResponse,
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
 use futures_util::TryStreamExt;
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use upkeep_controller_core::edit::Edit;
 
 use super::{LoggedIn, Named, Result, Routes, parse};
-use crate::{error::Error, http::uploads::chunks};
+use crate::{error::Error, http::uploads::chunks, offload::offload};
 
 /// The client gives up after 60 s, and then sends the request again.
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
@@ -33,8 +33,9 @@ pub fn routes() -> Routes {
         .route("/resources", post(match_nothing))
 }
 
-async fn list(LoggedIn(user): LoggedIn) -> Result<Json<Vec<Value>>> {
-    Ok(Json(user.documents().await?))
+async fn list(LoggedIn(user): LoggedIn) -> Result<Response> {
+    let documents = user.documents().await?;
+    Ok(offload(|| Ok(Json(documents).into_response())).await?)
 }
 
 async fn read(LoggedIn(user): LoggedIn, Named(name): Named) -> Result<Json<Value>> {
