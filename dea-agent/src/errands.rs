@@ -13,7 +13,7 @@ use upkeep_model::{
     check::{Probe, Reading},
     spec::Port,
 };
-use upkeep_probes::{Failure, Http, Target};
+use upkeep_probes::{Failure, Target};
 use upkeep_supervisor::{Launch, logs};
 
 use crate::{containers, machine::Machine, ports};
@@ -108,10 +108,7 @@ fn unmasked(
 
 async fn ask(target: Target, probe: Probe) -> Reading {
     let result = match probe {
-        Probe::Http(_, it) => {
-            let (method, path, headers, body) = (it.method, it.path, it.headers, it.body);
-            let request =
-                Http { tls: it.tls, verify_tls: it.verify_tls, method, path, headers, body };
+        Probe::Http(_, request) => {
             let response = upkeep_probes::http(&target, &request).await;
             response.map(|it| Reading::Answered { status: it.status, body: it.body })
         }

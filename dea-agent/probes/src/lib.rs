@@ -15,6 +15,7 @@ use std::fmt;
 pub use dial::tcp;
 pub use failure::Failure;
 pub use grpc::grpc;
+pub use upkeep_model::check::HttpRequest;
 pub use web::http;
 
 const USER_AGENT: &str = concat!("upkeep-probe/", env!("CARGO_PKG_VERSION"));
@@ -32,19 +33,6 @@ impl fmt::Display for Target {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Http {
-    pub tls: bool,
-    /// Check certificates against the system's roots and the target's host, after a redirect too.
-    pub verify_tls: bool,
-    pub method: String,
-    /// Starts with `/` and may hold a query.
-    pub path: String,
-    /// Each replaces the default of its name; an empty value only removes that.
-    pub headers: Vec<(String, String)>,
-    pub body: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,13 +5,13 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::{Position, Url};
 
 use crate::reply::Reply;
-use crate::{Failure, Http, Target, USER_AGENT};
+use crate::{Failure, HttpRequest, Target, USER_AGENT};
 
 const ESCAPED_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'#');
 
 /// A request that cannot be written is not the app's fault.
-pub(crate) fn encode(target: &Target, request: &Http) -> Result<String, Failure> {
-    let Http { method, path, headers, body, .. } = request;
+pub(crate) fn encode(target: &Target, request: &HttpRequest) -> Result<String, Failure> {
+    let HttpRequest { method, path, headers, body, .. } = request;
     let invalid = |what, text: &str| Failure::Ours(format!("the {what} {text:?} is not valid"));
     Method::from_bytes(method.as_bytes()).map_err(|_| invalid("method", method))?;
     if !path.starts_with('/') {
@@ -50,9 +50,9 @@ pub(crate) fn encode(target: &Target, request: &Http) -> Result<String, Failure>
 /// The next step, if the reply is a redirect within the same host.
 pub(crate) fn redirected(
     target: &Target,
-    request: &Http,
+    request: &HttpRequest,
     reply: &Reply,
-) -> Result<Option<(Target, Http)>, Failure> {
+) -> Result<Option<(Target, HttpRequest)>, Failure> {
     let status = reply.response.status;
     let (301..=303 | 307 | 308, Some(location)) = (status, &reply.location) else {
         return Ok(None);
@@ -67,7 +67,7 @@ pub(crate) fn redirected(
     if to.host() != from.host() {
         return Ok(None);
     }
-    let mut next = Http {
+    let mut next = HttpRequest {
         tls: to.scheme() == "https",
         path: to[Position::BeforePath..Position::AfterQuery].to_owned(),
         ..request.clone()

@@ -6,12 +6,12 @@ use tokio::io::AsyncWriteExt;
 
 use crate::dial::{self, Purpose};
 use crate::reply::{self, Reply};
-use crate::{Failure, Http, Response, Target, request, tls};
+use crate::{Failure, HttpRequest, Response, Target, request, tls};
 
 const FAILING_REDIRECT: usize = 10;
 
 /// Returns the last response, whatever its status. Redirects are followed within the target's host.
-pub async fn http(target: &Target, request: &Http) -> Result<Response, Failure> {
+pub async fn http(target: &Target, request: &HttpRequest) -> Result<Response, Failure> {
     let (mut target, mut request) = (Cow::Borrowed(target), Cow::Borrowed(request));
     for _ in 0..FAILING_REDIRECT {
         let reply = exchange(&target, &request).await?;
@@ -23,7 +23,7 @@ pub async fn http(target: &Target, request: &Http) -> Result<Response, Failure> 
     Err(Failure::Target(format!("it redirected {FAILING_REDIRECT} times")))
 }
 
-async fn exchange(target: &Target, request: &Http) -> Result<Reply, Failure> {
+async fn exchange(target: &Target, request: &HttpRequest) -> Result<Reply, Failure> {
     let message = request::encode(target, request)?;
     let head_only = request.method == "HEAD";
     if !request.tls {

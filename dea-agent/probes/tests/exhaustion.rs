@@ -5,7 +5,7 @@ mod servers;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use servers::*;
-use upkeep_probes::{Failure, Http, Target, grpc, http, tcp};
+use upkeep_probes::{Failure, HttpRequest, Target, grpc, http, tcp};
 
 #[tokio::test]
 async fn a_lack_of_descriptors_is_not_the_apps_fault() {
@@ -19,7 +19,7 @@ async fn a_lack_of_descriptors_is_not_the_apps_fault() {
     assert_eq!(tcp(&named).await.err(), ours);
     assert_eq!(http(&target, &get("/")).await.err(), ours);
     assert_eq!(grpc(&target, "").await.err(), ours);
-    let verified = Http { tls: true, verify_tls: true, ..get("/") };
+    let verified = HttpRequest { tls: true, verify_tls: true, ..get("/") };
     assert!(matches!(http(&target, &verified).await, Err(Failure::Ours(_))));
 
     setrlimit(Resource::Nofile, usual).unwrap();

@@ -85,9 +85,12 @@ pub struct Endpoint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpRequest {
     pub tls: bool,
+    /// Check certificates against the system's roots and the target's host, after a redirect too.
     pub verify_tls: bool,
     pub method: String,
+    /// Starts with `/` and may hold a query.
     pub path: String,
+    /// Each replaces the default of its name; an empty value only removes that.
     pub headers: Vec<(String, String)>,
     pub body: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use upkeep_probes::{Http, Target, grpc, http, tcp};
+use upkeep_probes::{HttpRequest, Target, grpc, http, tcp};
 
 use crate::servers::*;
 
@@ -56,7 +56,7 @@ async fn dropping_a_probe_of_a_silent_server_resets_it_and_leaves_no_task() {
     let (listener, target) = listen("127.0.0.1");
     listener.set_nonblocking(true).unwrap();
     let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-    let (plain, tls) = (get("/"), Http { tls: true, ..get("/") });
+    let (plain, tls) = (get("/"), HttpRequest { tls: true, ..get("/") });
     let probes: [Pin<Box<dyn Future<Output = ()> + Send>>; 3] = [
         Box::pin(async { _ = http(&target, &plain).await }),
         Box::pin(async { _ = http(&target, &tls).await }),

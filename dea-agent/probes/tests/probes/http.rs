@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use upkeep_probes::{Failure, Http, Response, Target, http};
+use upkeep_probes::{Failure, HttpRequest, Response, Target, http};
 
 use crate::servers::*;
 
@@ -42,7 +42,10 @@ async fn a_response_ends_where_its_framing_says_even_a_byte_at_a_time() {
         }
     }
     let target = lingering("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n");
-    assert_eq!(http(&target, &Http { method: "HEAD".into(), ..get("/") }).await.unwrap().body, "");
+    assert_eq!(
+        http(&target, &HttpRequest { method: "HEAD".into(), ..get("/") }).await.unwrap().body,
+        ""
+    );
 }
 
 #[tokio::test]
@@ -80,7 +83,7 @@ async fn given_headers_replace_remove_and_repeat() {
     let given =
         [("host", "localhost"), ("ACCEPT", ""), ("user-agent", "me"), ("X", "1"), ("X", "2")];
     let (method, body) = ("POST".into(), Some("hi".into()));
-    let request = Http { method, body, headers: headers(&given), ..get("/") };
+    let request = HttpRequest { method, body, headers: headers(&given), ..get("/") };
     assert_eq!(
         http(&target, &request).await.unwrap().body,
         "POST / HTTP/1.1\r\nConnection: close\r\nhost: localhost\r\nuser-agent: me\r\n\
@@ -91,7 +94,8 @@ async fn given_headers_replace_remove_and_repeat() {
 #[tokio::test]
 async fn a_body_larger_than_the_socket_takes_is_sent_whole() {
     let target = answering(|request| echo(&request.matches('~').count().to_string()));
-    let request = Http { method: "PUT".into(), body: Some("~".repeat(5_000_000)), ..get("/") };
+    let request =
+        HttpRequest { method: "PUT".into(), body: Some("~".repeat(5_000_000)), ..get("/") };
     assert_eq!(http(&target, &request).await.unwrap().body, "5000000");
 }
 
@@ -100,9 +104,9 @@ async fn a_request_that_cannot_be_written_is_not_the_apps_fault() {
     let target = answering(echo);
     for request in [
         get("health"),
-        Http { method: "G T".into(), ..get("/") },
-        Http { headers: headers(&[("A B", "1")]), ..get("/") },
-        Http { headers: headers(&[("A", "1\r\nB: 2")]), ..get("/") },
+        HttpRequest { method: "G T".into(), ..get("/") },
+        HttpRequest { headers: headers(&[("A B", "1")]), ..get("/") },
+        HttpRequest { headers: headers(&[("A", "1\r\nB: 2")]), ..get("/") },
     ] {
         assert!(matches!(http(&target, &request).await, Err(Failure::Ours(_))), "{request:?}");
     }
@@ -121,7 +125,7 @@ async fn the_tenth_redirect_fails() {
 #[tokio::test]
 async fn redirects_change_port_scheme_and_method_but_not_host() {
     let (plain, tls) = (answering(echo), tls_echo("localhost").0);
-    let post = Http { method: "POST".into(), body: Some("hi".into()), ..get("/") };
+    let post = HttpRequest { method: "POST".into(), body: Some("hi".into()), ..get("/") };
     let follow = async |status, location: String| {
         http(&answering(move |_| redirect(status, &location)), &post).await.unwrap()
     };

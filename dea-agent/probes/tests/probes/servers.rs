@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::thread;
 
 use rustls::pki_types::PrivateKeyDer;
-use upkeep_probes::{Failure, Http, Target};
+use upkeep_probes::{Failure, HttpRequest, Target};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
-pub fn get(path: &str) -> Http {
+pub fn get(path: &str) -> HttpRequest {
     let (method, path) = ("GET".to_owned(), path.to_owned());
-    Http { tls: false, verify_tls: false, method, path, headers: vec![], body: None }
+    HttpRequest { tls: false, verify_tls: false, method, path, headers: vec![], body: None }
 }
 
 pub fn blames_app<T>(message: &str) -> Result<T, Failure> {

@@ -1,13 +1,13 @@
 use std::io::Write;
 use std::process::Command;
 
-use upkeep_probes::{Failure, Http, Target, http};
+use upkeep_probes::{Failure, HttpRequest, Target, http};
 
 use crate::servers::*;
 
 #[tokio::test]
 async fn any_certificate_passes_unverified_but_plain_http_does_not() {
-    let request = Http { tls: true, ..get("/safe") };
+    let request = HttpRequest { tls: true, ..get("/safe") };
     let seen = http(&tls_echo("another.test").0, &request).await.unwrap();
     assert!(seen.body.starts_with("GET /safe "));
     let plain = serve(|mut stream| {
@@ -30,7 +30,7 @@ async fn verifying_needs_a_trusted_certificate_for_the_host() {
         let said = String::from_utf8(child.unwrap().stdout).unwrap();
         return assert!(said.contains("ok. 1 passed"), "{said}");
     };
-    let request = Http { tls: true, verify_tls: true, ..get("/") };
+    let request = HttpRequest { tls: true, verify_tls: true, ..get("/") };
     let (by_address, certificate) = tls_echo("localhost");
     let by_name = Target { host: "localhost".into(), ..by_address };
     assert!(matches!(http(&by_name, &request).await, Err(Failure::Ours(_))));
