@@ -9,6 +9,7 @@ mod notifier;
 mod offload;
 mod operations;
 mod packages;
+mod pages;
 mod passwords;
 mod routers;
 mod tls;

@@ -12,20 +12,20 @@ use upkeep_daemon::{clock, progress};
 use upkeep_model::{App, AppSpec, AppState, Package, Runtime, spec::AppName};
 use upkeep_protocol::Tally;
 
-use super::{SecretChange, User};
-use crate::error::{Error, Result};
+use super::{Operations, SecretChange, User};
+use crate::{
+    error::{Error, Result},
+    offload::decode_all,
+    pages::map_pages,
+};
 
 impl User {
     /// Their own, even for an admin: `vmc delete-user` deletes all that a user is shown.
     pub async fn documents(&self) -> Result<Vec<Value>> {
-        let (mut documents, mut after) = (Vec::new(), None);
-        loop {
-            let page =
-                self.page_of_apps(Some(&self.name), api::AppQuery { after, limit: None }).await?;
-            let Some(last) = page.last() else { return Ok(documents) };
-            after = last.id.row();
-            documents.extend(self.documents_of(&page).await?);
-        }
+        let Operations { store, args, .. } = &*self.operations;
+        let read = |page| store.apps_of(Some(&self.name), &args.partition, page);
+        let show = |rows| async { self.documents_of(&decode_all(rows).await?).await };
+        Ok(map_pages(read, show).await?.into_iter().flatten().collect())
     }
 
     pub async fn document(&self, name: &AppName) -> Result<Value> {

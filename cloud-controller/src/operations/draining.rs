@@ -6,15 +6,13 @@ use upkeep_controller_core::rebalance::{self, Movable};
 use upkeep_daemon::clock;
 use upkeep_model::{AgentId, AppState, Event, count};
 use upkeep_protocol::{Departures, Drain, DrainProgress, Message, ToAgent};
-use upkeep_store::Page;
 
 use super::{Admin, Operations, QUERY_TIMEOUT};
 use crate::{
     error::{Error, Result},
     offload::{decode_readable, offload},
+    pages::map_pages,
 };
-
-const APPS_PER_PAGE: u32 = 1000;
 
 /// With the milliseconds that are left.
 pub(super) fn state_of(progress: DrainProgress) -> (AgentState, Option<u64>) {
@@ -141,24 +139,19 @@ impl Operations {
 
     /// With how many other apps are started.
     async fn movable_apps(&self) -> Result<(Vec<Movable>, u32)> {
-        let read =
-            |after| self.store.apps(&self.args.partition, Page { after, limit: APPS_PER_PAGE });
-        let (mut movable, mut started, mut rows) = (Vec::new(), 0, read(0).await?);
-        while let Some(after) = rows.last().map(|row| row.id) {
-            let examine = async {
-                let mut apps = decode_readable(rows).await?;
-                started += apps.iter().filter(|app| app.state == AppState::Started).count();
-                apps.retain(Movable::may_be);
-                let views = self.views(&apps).await?;
-                let of = |(app, view)| Movable::of(&app, &view);
-                offload(move || Ok(Vec::from_iter(apps.into_iter().zip(views).filter_map(of))))
-                    .await
-            };
-            let (next, found) = tokio::join!(read(after), examine);
-            movable.extend(found?);
-            rows = next?;
-        }
-        let others = (started - movable.len()) as u32;
-        Ok((movable, others))
+        let examine = |rows| async {
+            let mut apps = decode_readable(rows).await?;
+            let started = apps.iter().filter(|app| app.state == AppState::Started).count();
+            apps.retain(Movable::may_be);
+            let views = self.views(&apps).await?;
+            let of = |(app, view)| Movable::of(&app, &view);
+            offload(move || {
+                Ok((Vec::from_iter(apps.into_iter().zip(views).filter_map(of)), started))
+            })
+            .await
+        };
+        let pages = map_pages(|page| self.store.apps(&self.args.partition, page), examine).await?;
+        let others: usize = pages.iter().map(|(movable, started)| started - movable.len()).sum();
+        Ok((pages.into_iter().flat_map(|(movable, _)| movable).collect(), others as u32))
     }
 }

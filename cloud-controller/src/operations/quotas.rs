@@ -1,13 +1,15 @@
 //! A quota goes by an app's owner, whoever makes the change.
 
-use upkeep_api::AppQuery;
+use std::ops::Add;
+
 use upkeep_controller_core::quota::Share;
-use upkeep_store::{AppEdit, Page};
+use upkeep_store::AppEdit;
 
 use super::{Operations, User};
 use crate::{
     error::{Error, Result},
     offload::decode_all,
+    pages::map_pages,
 };
 
 impl User {
@@ -17,14 +19,9 @@ impl User {
     }
 
     pub async fn usage(&self) -> Result<Share> {
-        let (mut used, mut page) =
-            (Share::default(), Page { after: 0, limit: AppQuery::MAX_LIMIT });
-        loop {
-            let rows = self.operations.store.apps_owned_by(&self.name, page).await?;
-            let Some(last) = rows.last() else { return Ok(used) };
-            page.after = last.id;
-            used = used + Share::total(&decode_all(rows).await?);
-        }
+        let read = |page| self.operations.store.apps_owned_by(&self.name, page);
+        let shares = map_pages(read, |rows| async { Ok(Share::total(&decode_all(rows).await?)) });
+        Ok(shares.await?.into_iter().fold(Share::default(), Add::add))
     }
 }
 

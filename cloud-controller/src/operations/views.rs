@@ -55,24 +55,16 @@ impl User {
     }
 
     pub async fn apps(&self, query: api::AppQuery) -> Result<Vec<api::App>> {
-        let apps = self.page_of_apps(self.scope(), query).await?;
+        let Operations { store, args, .. } = &*self.operations;
+        let limit = query.limit.unwrap_or(u32::MAX).min(api::AppQuery::MAX_LIMIT);
+        let page = Page { after: query.after.unwrap_or(0), limit };
+        let apps = decode_all(store.apps_of(self.scope(), &args.partition, page).await?).await?;
         let tallies = self.operations.tallies(&apps).await;
         Ok(apps
             .iter()
             .enumerate()
             .map(|(at, app)| summary(app, tallies.get(at).copied()))
             .collect())
-    }
-
-    pub(super) async fn page_of_apps(
-        &self,
-        owner: Option<&str>,
-        query: api::AppQuery,
-    ) -> Result<Vec<App>> {
-        let Operations { store, args, .. } = &*self.operations;
-        let limit = query.limit.unwrap_or(u32::MAX).min(api::AppQuery::MAX_LIMIT);
-        let page = Page { after: query.after.unwrap_or(0), limit };
-        decode_all(store.apps_of(owner, &args.partition, page).await?).await
     }
 
     pub async fn app(&self, name: &AppName) -> Result<api::AppDetail> {
