@@ -78,3 +78,26 @@ async fn a_host_that_shuts_down_drains_unless_it_is_the_last() {
         assert_eq!(cluster.happened(&["cut_off"]).await.len(), cut_off);
     }
 }
+
+#[tokio::test]
+async fn a_host_that_shuts_down_asks_all_agents_only_when_it_overhears_no_offer() {
+    let cluster = Cluster::with(&["--agents", "1"], &[("UPKEEP_SHUTDOWN_DEADLINE", "1h")]).await;
+    cluster.push_hello("web", "1").await;
+    let pid = cluster.process(agent_of(&cluster.settled("web", &[]).await[0])).pid;
+    let bus = cluster.bus().await;
+    let mut questions = bus.tap("dea.discover").await;
+
+    // This peer answers nothing, and offers for longer than the agent waits for one.
+    signal(pid, Signal::USR1);
+    let mut ticks = tokio::time::interval(std::time::Duration::from_millis(100));
+    for _ in 0..70 {
+        ticks.tick().await;
+        bus.publish("dea.advertise", r#"{"id":"peer","available_memory":64}"#).await;
+    }
+    assert!(is_alive(pid));
+    let asked = questions.so_far().len();
+    assert!(asked < 3, "it asked {asked} times");
+
+    questions.next().await;
+    until("its exit", async || is_alive(pid), |alive| !alive).await;
+}

@@ -118,7 +118,7 @@ impl Role {
                     UNREGISTER,
                     "dea.*.claim",
                 ],
-                &[FOR_ALL_AGENTS.as_slice(), &["dea.*.*"]].concat(),
+                &[FOR_ALL_AGENTS.as_slice(), &["dea.*.*", ADVERTISE]].concat(),
                 &[],
             ),
             Role::Router => (
