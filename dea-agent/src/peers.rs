@@ -6,43 +6,49 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::{sync::mpsc::UnboundedSender, time::timeout};
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    time::{Instant, interval_at, sleep_until},
+};
 use upkeep_agent_core::Input;
 use upkeep_daemon::Bus;
-use upkeep_model::Needs;
 use upkeep_protocol::{Discover, Hello, Limits, Message, subject};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// Looks for the least room that there is, as the awaited replacements have taken theirs already.
 pub async fn listen(bus: Bus, inputs: UnboundedSender<Input>) {
-    let anyone =
-        Discover { droplet: None, runtime_info: None, limits: Limits::default(), prod: true };
-    let (needs, question) = (anyone.needs(), Message::Discover(anyone));
-    let (mut ticks, mut must_ask) = (tokio::time::interval(PERIOD), false);
-    let tell = || _ = inputs.send(Input::PeerHeard);
     loop {
-        ticks.tick().await;
-        let asking = async {
-            if must_ask && bus.request::<Hello>(&question, PERIOD).await.is_ok() {
-                tell();
-            }
-        };
-        let overhearing = async {
-            timeout(PERIOD, overhear_offer(&bus, &needs)).await.ok().flatten().map(|()| tell())
-        };
-        must_ask = tokio::join!(asking, overhearing).1.is_none();
+        let rested = Instant::now() + PERIOD;
+        tokio::select! {
+            Some(()) = overhear_offer(&bus) => {}
+            () = ask_until_answered(&bus, rested) => {}
+        }
+        let _ = inputs.send(Input::PeerHeard);
+        sleep_until(rested).await;
     }
 }
 
-/// Unsubscribes at the first that fits.
-async fn overhear_offer(bus: &Bus, needs: &Needs) -> Option<()> {
+/// A full agent counts: it may be the awaited replacements that have filled it.
+async fn overhear_offer(bus: &Bus) -> Option<()> {
     let mut offers = bus.subscribe(subject::ADVERTISE).await.ok()?;
     loop {
         if let Some(Message::Advertise(offer)) = bus.decode(&offers.next().await?)
-            && offer.room_for(needs).is_ok()
+            && !offer.is_leaving()
         {
             return Some(());
+        }
+    }
+}
+
+/// Only an agent with room answers, so it asks for the least that there is.
+async fn ask_until_answered(bus: &Bus, first: Instant) {
+    let anyone =
+        Discover { droplet: None, runtime_info: None, limits: Limits::default(), prod: true };
+    let (question, mut ticks) = (Message::Discover(anyone), interval_at(first, PERIOD));
+    loop {
+        ticks.tick().await;
+        if bus.request::<Hello>(&question, PERIOD).await.is_ok() {
+            return;
         }
     }
 }

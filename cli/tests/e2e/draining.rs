@@ -60,10 +60,12 @@ async fn an_agent_is_drained_and_gets_its_share_back() {
 
 #[tokio::test]
 async fn a_host_that_shuts_down_drains_unless_it_is_the_last() {
-    let cluster = Cluster::with(&[], &[("UPKEEP_SHUTDOWN_DEADLINE", "1h")]).await;
+    // The replacement fills the other agent, which then answers no question.
+    let env = [("UPKEEP_SHUTDOWN_DEADLINE", "1h"), ("UPKEEP_MAX_INSTANCES", "1")];
+    let cluster = Cluster::with(&[], &env).await;
     let [one, other] = &ids(&cluster).await[..] else { panic!("two agents") };
     // It is ready only when the agent would have given up, had it heard no peer.
-    let slow = "sleep 7; exec python3 hello.py";
+    let slow = "sleep 9; exec python3 hello.py";
     cluster.ok(&["push", "web", "--path", "examples/hello", "--command", slow]).await;
     let is_on_one = agent_of(&cluster.settled("web", &[]).await[0]) == one;
     let order = if is_on_one { [one, other] } else { [other, one] };
@@ -90,13 +92,13 @@ async fn a_host_that_shuts_down_asks_all_agents_only_when_it_overhears_no_offer(
     // This peer answers nothing, and offers for longer than the agent waits for one.
     signal(pid, Signal::USR1);
     let mut ticks = tokio::time::interval(std::time::Duration::from_millis(100));
-    for _ in 0..70 {
+    for _ in 0..90 {
         ticks.tick().await;
         bus.publish("dea.advertise", r#"{"id":"peer","available_memory":64}"#).await;
     }
     assert!(is_alive(pid));
     let asked = questions.so_far().len();
-    assert!(asked < 3, "it asked {asked} times");
+    assert!(asked < 4, "it asked {asked} times");
 
     questions.next().await;
     until("its exit", async || is_alive(pid), |alive| !alive).await;

@@ -12,8 +12,8 @@ use upkeep_protocol::{Departures, Drain, DrainProgress, Evacuate, ExitReason, Oc
 use crate::{Action, Agent, Instance, Mode, Timer, instance::Stopping};
 
 const CHECKPOINT_PERIOD: Span = Span::secs(5);
-/// Covers a move to another NATS node.
-const PEER_PATIENCE: Span = Span::secs(5);
+/// Covers a move to another NATS node, and the 5 s between a full agent's advertisements.
+const PEER_PATIENCE: Span = Span::secs(7);
 /// A leader speaks every 10 s.
 const LEADER_PATIENCE: Span = Span::secs(15);
 
@@ -33,7 +33,7 @@ pub(crate) enum Deadline {
     Drain,
     /// Of a signal's drain, after which it exits.
     Exit,
-    /// While its host shuts down: no other agent has offered room.
+    /// While its host shuts down: no other agent has been heard that stays.
     Peers,
     /// The same: no manager has led.
     Leader,

@@ -133,6 +133,10 @@ impl Advertisement {
         self.upkeep.as_ref().map_or(&[Driver::Process], |capacity| &capacity.drivers)
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.upkeep.as_ref().is_some_and(|capacity| capacity.leaving)
+    }
+
     /// How many more instances with these needs fit, which is at least one; or why none does.
     /// The agent, the controller and the manager all judge room by this.
     pub fn room_for(&self, needs: &Needs) -> Result<u32, Refusal> {
@@ -140,7 +144,7 @@ impl Advertisement {
         let free_slots = capacity.map_or(u32::MAX, |c| c.max_instances.saturating_sub(c.instances));
         let needed = needs.memory.unwrap_or(LEAST_MEMORY);
         match &needs.runtime {
-            _ if capacity.is_some_and(|capacity| capacity.leaving) => Err(Refusal::Leaving),
+            _ if self.is_leaving() => Err(Refusal::Leaving),
             _ if !self.drivers().contains(&needs.driver) => {
                 Err(Refusal::Driver { driver: needs.driver })
             }

@@ -106,7 +106,7 @@ scenarios! {
     a_host_with_no_peer_gives_up_soon {
         observe(Vacate) => ["i1 exited DEA_EVACUATION"];
         only(&["terminate"]);
-        wait("5s") => ["+5s terminate i1"];
+        wait("7s") => ["+7s terminate i1"];
     }
     a_host_with_no_manager_gives_up_soon {
         observe(Vacate) => ..;
