@@ -62,5 +62,6 @@ TARGETS = (
     "idle",
     "manager",
     "million",
+    "deas",
     "growth",
 )

@@ -16,6 +16,8 @@ PLOT = Path(__file__).resolve().parents[2] / "docs" / "growth.svg"
 # A whole number of heartbeat periods.
 WINDOW = 30
 PATIENCE_AFTER_LOSS = 120
+# The manager's default.
+DROPLET_LOST = 30
 
 
 def manager(upkeep: Upkeep, _rounds: int) -> Samples:
@@ -41,16 +43,17 @@ def manager(upkeep: Upkeep, _rounds: int) -> Samples:
 
 def million(upkeep: Upkeep, _rounds: int) -> Samples:
     """A million instances (pulse 5 s, timeout 15 s, no rate limit), and the loss of a tenth."""
-    return hold(upkeep, HUGE, doomed=HUGE.agents // 10)
+    return hold(upkeep, HUGE)
 
 
 def deas(upkeep: Upkeep, _rounds: int) -> Samples:
-    """A million instances on baseline DEAs, with no loss."""
-    return hold(upkeep, replace(HUGE, label="on DEAs", is_baseline=True), doomed=0)
+    """The same on baseline DEAs, whose instances are lost after 30 s."""
+    return hold(upkeep, replace(HUGE, label="on DEAs", is_baseline=True))
 
 
-def hold(upkeep: Upkeep, shape: Shape, doomed: int) -> Samples:
+def hold(upkeep: Upkeep, shape: Shape) -> Samples:
     samples: Samples = {}
+    doomed, timeout = shape.agents // 10, DROPLET_LOST if shape.is_baseline else shape.timeout
 
     def note(name: str, unit: str, value: float, limit: float | None = None) -> None:
         samples[Measure(f"{shape}: {name}", unit, limit=limit)] = [value]
@@ -66,20 +69,16 @@ def hold(upkeep: Upkeep, shape: Shape, doomed: int) -> Samples:
         note("manager RSS after churn", "MB", rig.memory(), limit=500)
         samples |= repair_times(str(shape), rig.fleet.timings(), middle=None, tail=20)
 
-        if not doomed:
-            note("manager RSS at its peak", "MB", rig.peak_memory(), limit=500)
-            return samples | rig.audit()
-
         rig.say(f"silencing {doomed} agents")
         rig.fleet.silence(doomed)
-        rig.await_repairs(shape.timeout + PATIENCE_AFTER_LOSS)
+        rig.await_repairs(timeout + PATIENCE_AFTER_LOSS)
         timings = rig.fleet.timings()
         # Detection is counted from when it is due, so a manager gains nothing by being late.
-        first = (timings.silence_to_first_request or math.inf) - shape.timeout
+        first = (timings.silence_to_first_request or math.inf) - timeout
         last = math.inf if timings.unreplaced else timings.silence_to_last_start or math.inf
         loss = f"{doomed:,} agents lost"
         note(f"{loss}, timeout to the first START", "s", first)
-        note(f"{loss}, timeout to the last placed", "s", last - shape.timeout, limit=10)
+        note(f"{loss}, timeout to the last placed", "s", last - timeout, limit=10)
         note("manager RSS at its peak", "MB", rig.peak_memory(), limit=500)
         note(f"{loss}, not replaced in {PATIENCE_AFTER_LOSS} s", "", timings.unreplaced, limit=0)
         return samples | rig.audit(lost_agents=doomed)

@@ -174,9 +174,11 @@ class Rig:
         needless = {
             name: counts[name] for name in ("needless_requests", "needless_starts", "stops")
         }
+        # A DEA is not lost as a whole, but each of its instances is.
+        due = (0, lost_agents * PER_AGENT) if shape.is_baseline else (lost_agents, 0)
         losses = {
-            "agents": max(figures['events_total{kind="agent_lost"}'] - lost_agents, 0),
-            "instances": figures['starts_total{reason="instance_silent"}'],
+            "agents": max(figures['events_total{kind="agent_lost"}'] - due[0], 0),
+            "instances": max(figures['starts_total{reason="instance_silent"}'] - due[1], 0),
         }
         dropped = {name: abs(count) for name, count in unheard.items()}
         for name in MANAGER, CONTROLLER:
