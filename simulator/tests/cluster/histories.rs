@@ -4,9 +4,9 @@ use upkeep_simulator::history::play;
 
 /// Each has what the first 400 lack: a takeover, a revert or an outage in the middle of a change
 /// that stops first, a kill that is held during a rollout, or a stop that is called off in flight.
-const RARE: [u64; 14] = [
+const RARE: [u64; 15] = [
     7_617, 35_334, 39_846, 69_199, 70_900, 144_067, 151_594, 161_055, 201_949, 250_072, 259_086,
-    351_437, 517_400, 732_435,
+    351_437, 517_400, 696_293, 732_435,
 ];
 
 #[test]

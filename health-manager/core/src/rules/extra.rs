@@ -126,11 +126,17 @@ impl Pass<'_> {
         let is_duplicate = matches!(why, StopReason::Duplicate { .. });
         // Its replacement cannot launch beside it. Where it may stay, it does until one has room.
         // A stop that was lost has made the replacement the keeper, so it has to be seen through.
-        let is_replaced = keeper.is_some() || slot.is_some_and(|slot| slot.need.is_some());
+        let need = slot.and_then(|slot| slot.need.as_ref());
+        let is_replaced = keeper.is_some() || need.is_some();
+        let is_stop_sent = matches!(instance.fate, Fate::StopSent { .. });
+        // A revert inherits the starts that healed the outgoing release, and those kept no pace.
+        let is_its_turn = is_stop_sent || need.is_some_and(|need| !need.why.is_healing());
         let makes_way = match why {
-            StopReason::OldVersion => desired.stops_first() && is_replaced,
+            StopReason::OldVersion => {
+                desired.stops_first() && is_replaced && (is_its_turn || desired.at_most_one)
+            }
             _ if !desired.at_most_one => false,
-            StopReason::Duplicate { .. } => matches!(instance.fate, Fate::StopSent { .. }),
+            StopReason::Duplicate { .. } => is_stop_sent,
             _ => keeper.is_some(),
         };
         if makes_way {

@@ -261,6 +261,23 @@ scenarios! {
 }
 
 scenarios! {
+    given running(2, r#"{"rollout": {"min_healthy": "2s", "surge": false}}"#);
+
+    a_revert_stops_nothing_first_for_a_start_that_was_out_of_turn {
+        roll_out("web", "{}") => ..;
+        exits("w0", Stopped) => ..;
+        runs("a1", "web/0:x") => ..;
+        wait("2s") => ..;
+        exits("w1", Stopped) => ..;
+        roll_out("web", "{}") => ..;
+        leaves("x", DeaEvacuation) => ["start web/0: missing"];
+        revert("web") => ["start web/1: reverted(1)"];
+        runs("a2", "web/0:v") => ..;
+        wait("2s") => ["+2s stop x on a1: old_version"];
+    }
+}
+
+scenarios! {
     given running(2, r#"{"at_most_one": true, "rollout": {"min_healthy": "2s"}}"#);
 
     work_that_must_not_run_twice_is_replaced_one_index_at_a_time {
