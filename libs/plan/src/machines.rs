@@ -78,7 +78,7 @@ impl Machine {
     }
 
     fn is_leaving(&self) -> bool {
-        self.offer.as_ref().and_then(|it| it.upkeep.as_ref()).is_some_and(|it| it.leaving)
+        self.offer.as_ref().is_some_and(Advertisement::is_leaving)
     }
 
     pub fn advertisement(&self) -> Option<Message> {

@@ -260,16 +260,23 @@ scenarios! {
     }
 }
 
+impl World {
+    /// Leaves `x` of release 2 serving at index 0, and release 3 rolling out.
+    fn supersedes_a_release_that_stopped_first(&mut self) {
+        self.roll_out("web", "{}");
+        self.exits("w0", Stopped);
+        self.runs("a1", "web/0:x");
+        self.wait("2s");
+        self.exits("w1", Stopped);
+        self.roll_out("web", "{}");
+    }
+}
+
 scenarios! {
     given running(2, r#"{"rollout": {"min_healthy": "2s", "surge": false}}"#);
 
     a_revert_stops_nothing_first_for_a_start_that_was_out_of_turn {
-        roll_out("web", "{}") => ..;
-        exits("w0", Stopped) => ..;
-        runs("a1", "web/0:x") => ..;
-        wait("2s") => ..;
-        exits("w1", Stopped) => ..;
-        roll_out("web", "{}") => ..;
+        supersedes_a_release_that_stopped_first() => ..;
         leaves("x", DeaEvacuation) => ["start web/0: missing"];
         revert("web") => ["start web/1: reverted(1)"];
         runs("a2", "web/0:v") => ..;
@@ -288,12 +295,7 @@ scenarios! {
         wait("2s") => ["+2s start web/1: new_release(2)", "+2s stop w1 on a2: old_version"];
     }
     no_copy_of_it_is_kept_waiting_behind_a_superseded_release_that_serves {
-        roll_out("web", "{}") => ..;
-        exits("w0", Stopped) => ..;
-        runs("a1", "web/0:x") => ..;
-        wait("2s") => ..;
-        exits("w1", Stopped) => ..;
-        roll_out("web", "{}") => ..;
+        supersedes_a_release_that_stopped_first() => ..;
         awaits_clearance("a2", "web/0:v@1") => ["stop v on a2: old_version"];
     }
     its_outgoing_release_is_cleared_too {
